@@ -1,0 +1,7 @@
+#include "common/base/version.h"
+
+namespace cistern {
+
+const char* version() { return CISTERN_VERSION; }
+
+}  // namespace cistern

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/data/batch.h"
+#include "common/job/job.h"
+
+namespace cistern::data {
+
+/// A range of rows that can be read on its own, on any host that sees the same files.
+struct Split {
+  uint64_t rows = 0;
+  std::string locator;  ///< Where they are. Opaque outside this folder; travels in a lease; at most 1 MiB.
+};
+
+/// Data cut into splits, in input order. Every split but the last holds a whole number of batches.
+struct Plan {
+  std::vector<Split> splits;
+  uint64_t rows = 0;
+  uint64_t files = 0;
+  uint64_t fingerprint = 0;  ///< Of content and cuts, not of paths or times: the same after the files are copied.
+};
+
+struct PlanOptions {
+  uint32_t batch_size = 1024;
+  bool labels = true;     ///< False for prediction: the label column need not exist.
+  uint64_t max_rows = 0;  ///< Take only the first so many; 0: all.
+};
+
+/// Finds the files of `sources` and cuts them into splits: at least 64 if there are that many batches. The cuts
+/// depend on the data and the options alone. Checks every file's columns and whatever else can be checked cheaply.
+/// Throws BadInput, also if there is no row.
+Plan plan_data(const DataConfig& config, const std::vector<std::string>& sources, const PlanOptions& options);
+
+struct ReadOptions {
+  uint32_t batch_size = 1024;
+  bool labels = true;
+  std::optional<uint64_t> shuffle_seed;  ///< Shuffles rows within a bounded window. Unset: input order.
+  uint64_t first_batch = 0;              ///< Batches before it are left out; the others do not change.
+};
+
+/// Turns splits into batches on the calling thread, in bounded memory, keeping its buffers from split to split.
+/// The same split and options always give the same batches. Damaged data throws BadInput with file, row and column.
+class BatchReader {
+ public:
+  explicit BatchReader(const DataConfig& config);
+  ~BatchReader();
+
+  /// Starts on a split, leaving any earlier one.
+  void open(const Split& split, const ReadOptions& options);
+
+  /// Fills `batch` with the split's next one. Returns false at its end.
+  bool next(Batch& batch);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace cistern::data

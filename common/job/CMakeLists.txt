@@ -1,0 +1,1 @@
+cistern_library(job PUBLIC cistern_base cistern_schema)

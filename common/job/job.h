@@ -1,0 +1,132 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/clock.h"
+#include "common/base/units.h"
+#include "common/job/optimizer_spec.h"
+
+namespace cistern {
+
+struct SparseColumn {
+  std::string name;
+  std::string separator;  ///< Between the ids of a text cell; "" if a cell holds one id.
+  uint32_t table = 0;     ///< Its place in Job::tables.
+
+  bool operator==(const SparseColumn&) const = default;
+};
+
+struct DataConfig {
+  std::vector<std::string> train;    ///< Absolute files, folders or globs.
+  std::vector<std::string> eval;     ///< Empty: nothing is evaluated.
+  std::vector<std::string> columns;  ///< Names for text files that have no header.
+  std::string label = "label";
+  std::vector<std::string> dense;
+  std::vector<SparseColumn> sparse;
+  bool log_dense = true;  ///< Dense cells become sign(x) log1p(|x|).
+  bool shuffle = true;
+
+  bool operator==(const DataConfig&) const = default;
+};
+
+/// An embedding table: one for each sparse column, unless columns share it.
+struct TableConfig {
+  std::string name;
+  uint32_t dim = 16;
+  OptimizerSpec optimizer;  ///< With `model.embedding_l2` as its weight decay.
+
+  bool operator==(const TableConfig&) const = default;
+};
+
+/// A node of the model's graph. Its type reads and checks its own options.
+struct LayerConfig {
+  std::string name;
+  std::string type;
+  std::vector<std::string> inputs;                          ///< Earlier layers, or "dense". Empty: the layer before.
+  std::map<std::string, std::vector<std::string>> options;  ///< As written; a scalar is a list of one.
+  std::string origin;                                       ///< Such as "job.yaml:12", for messages.
+};
+
+/// Either a named `type` with its settings, which is shorthand for a graph, or the graph itself.
+struct ModelConfig {
+  std::string type = "dcn";  ///< "" if `layers` is given.
+  uint32_t embedding_dim = 16;
+  uint32_t cross_layers = 2;
+  std::vector<uint32_t> mlp = {64, 32};
+  double dropout = 0;
+  bool batch_norm = false;
+  double embedding_l2 = 0;
+  std::vector<LayerConfig> layers;  ///< The last one gives the logit.
+};
+
+enum class Mode { kAsync, kSync };
+enum class Precision { kFp32, kFp16, kBf16 };
+
+struct TrainConfig {
+  uint32_t batch_size = 1024;
+  uint64_t epochs = 1;     ///< 0, which is the default when only `max_steps` is given: repeat until `max_steps`.
+  uint64_t max_steps = 0;  ///< 0: no limit.
+  Mode mode = Mode::kAsync;
+  uint64_t seed = 1;
+  Precision precision = Precision::kFp32;
+  uint32_t max_staleness = 1;
+  uint32_t max_lag = 0;      ///< 0 (`auto`): scales with the number of trainers.
+  uint32_t ramp_steps = 10;  ///< One more batch may be in flight for each so many steps; 0: all from the start.
+  uint32_t sync_width = 4;
+  double clip_norm = 0;  ///< 0: no clipping.
+  double gpu_memory_share = 0.9;
+  std::vector<std::string> freeze;  ///< Names of layers or tables.
+};
+
+struct EvaluationConfig {
+  std::optional<uint64_t> every_steps;  ///< Unset (`auto`): a tenth of the run. 0: only the final weights.
+  std::vector<std::string> metrics = {"auc", "logloss"};  ///< The first decides which checkpoint is best.
+  uint64_t memory = 2 * kGiB;
+  uint64_t max_samples = 0;  ///< 0: all.
+};
+
+struct CheckpointConfig {
+  uint64_t every_steps = 10000;  ///< 0: never by steps.
+  Duration every{};              ///< 0: never by time.
+  uint32_t keep = 3;
+  bool keep_best = true;
+};
+
+struct ClusterConfig {
+  uint32_t servers = 1;
+  std::optional<uint32_t> trainers;    ///< Unset (`auto`): one per GPU, or one.
+  std::optional<uint32_t> evaluators;  ///< Likewise.
+  uint32_t gpus_per_trainer = 1;
+  uint32_t replicas = 1;
+  uint32_t shards = 64;
+  uint64_t server_memory = 4 * kGiB;
+};
+
+struct Job {
+  std::string name;
+  DataConfig data;
+  ModelConfig model;
+  std::vector<TableConfig> tables;
+  OptimizerSpec optimizer;
+  OptimizerSpec sparse_optimizer;
+  TrainConfig train;
+  EvaluationConfig evaluation;
+  CheckpointConfig checkpoint;
+  ClusterConfig cluster;
+};
+
+/// Reads and validates a job file, after applying `overrides` of the form dotted.key=YAML. Paths in the file are
+/// relative to its folder, those in overrides to the working folder. Opens no data. Throws BadInput.
+Job load_job(const std::string& path, const std::vector<std::string>& overrides = {});
+
+/// The same for a job's text. `path` names it in messages, and relative paths start at its folder.
+Job parse_job(const std::string& text, const std::string& path, const std::vector<std::string>& overrides = {});
+
+/// The job with every default filled in. Parsing it, in any folder, gives the same job.
+std::string to_yaml(const Job& job);
+
+}  // namespace cistern

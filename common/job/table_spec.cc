@@ -1,0 +1,30 @@
+#include "common/job/table_spec.h"
+
+#include <cmath>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+
+namespace cistern {
+
+void validate(const TableSpec& spec) {
+  constexpr size_t kMaxNameBytes = 512;
+  constexpr uint64_t kMaxDenseFloats = uint64_t{1} << 32;
+  try {
+    if (spec.name.empty() || spec.name.size() > kMaxNameBytes) {
+      throw BadInput("a name must have 1 to {} bytes", kMaxNameBytes);
+    }
+    if (spec.dense_size > kMaxDenseFloats) throw BadInput("a tensor holds at most {} values", kMaxDenseFloats);
+    if (spec.dim == 0 || spec.dim > kMaxRowFloats) {
+      throw BadInput("the dimension must be 1 to {}, not {}", kMaxRowFloats, spec.dim);
+    }
+    if (!std::isfinite(spec.init.center) || !std::isfinite(spec.init.spread)) {
+      throw BadInput("the initial values must be finite");
+    }
+    validate(spec.optimizer);
+  } catch (const BadInput& error) {
+    throw BadInput("table {}: {}", quote(spec.name), error.what());
+  }
+}
+
+}  // namespace cistern

@@ -1,0 +1,1 @@
+cistern_library(store PUBLIC cistern_job)

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/job/table_spec.h"
+#include "ps/store/ledger.h"
+
+namespace cistern::ps {
+
+using SnapshotId = uint64_t;
+
+struct StoreOptions {
+  uint32_t shard_count = 64;
+  std::vector<ShardId> shards;  ///< Those that this store holds.
+  uint64_t seed = 1;
+  size_t workers = 1;  ///< Each shard is owned by one. No result depends on their number.
+  uint64_t memory_budget = 4 * kGiB;
+  std::string data_dir;  ///< A working folder of its own, on a local disk. Untouched until something is written.
+  /// Called from a background thread when work that `poll` can collect has finished.
+  std::function<void()> wake;
+};
+
+/// Keys of several tables. With them go `dim` floats for each key, in the same order.
+struct KeyList {
+  std::span<const Segment> segments;
+  std::span<const Key> keys;
+};
+
+struct Update {
+  KeyList keys;  ///< Distinct within a table. Each table listed counts a step, also with no key.
+  std::span<const float> gradients;
+  uint32_t steps = 1;          ///< The batches that it stands for: the schedule moves by so many, Adam's count by one.
+  uint64_t staleness = 0;      ///< Damps dense tables; 0 leaves the optimizer exactly as it is defined.
+  std::optional<double> rate;  ///< Replaces the scheduled learning rate.
+};
+
+struct TableStats {
+  uint64_t rows = 0;
+  double rate = 0;  ///< The learning rate last applied, before damping.
+};
+
+struct StoreStats {
+  std::vector<TableStats> tables;  ///< By TableId.
+  uint64_t memory_bytes = 0;
+};
+
+struct CheckpointOutcome {
+  SnapshotId snapshot = 0;
+  std::string error;  ///< "" if the part is whole and synced.
+};
+
+/// A server's shards: tables, optimizer state, ledgers and snapshots. Knows no network.
+/// One thread calls it. A call returns when the shards' workers are done, so calls take effect in order.
+class Store {
+ public:
+  explicit Store(StoreOptions options);
+  ~Store();
+
+  /// Adds a table under the next TableId. Throws BadInput.
+  void declare(const TableSpec& spec);
+  const std::vector<TableSpec>& tables() const;
+
+  /// Loads this store's shards from a checkpoint that any number of servers wrote. Call it after declaring the
+  /// tables, which are matched by name, and before any update. Without `progress`, ledgers, step counts and optimizer
+  /// state start afresh. Throws Error, naming the file or table, if anything is damaged, missing or of another shape.
+  void restore(const std::string& checkpoint_folder, bool progress);
+
+  /// Pinned and checkpointed with the shard's rows. The caller keeps it in step with `apply`.
+  Ledger& ledger(ShardId shard);
+
+  /// The number of floats that go with `keys`. Throws BadInput unless the tables exist, the counts add up, every key
+  /// belongs to a shard held here and every dense block exists. `read` and `apply` take only keys that have passed.
+  size_t check(const KeyList& keys) const;
+
+  /// Current weights; a key never pushed reads as its initial value. Changes no row.
+  void read(const KeyList& keys, std::span<float> values);
+
+  /// Weights at a pin. A sparse key that was never pushed reads as zeros; returns how many those were.
+  uint64_t read(SnapshotId snapshot, const KeyList& keys, std::span<float> values);
+
+  /// Runs the optimizers on the keys that belong to `shards`, creating rows as needed. Gradients must be finite.
+  void apply(const Update& update, std::span<const ShardId> shards);
+
+  /// Freezes a view of every shard, in a time that does not depend on the number of rows. At most 2 are held.
+  void pin(SnapshotId snapshot);
+  /// Not while its checkpoint is being written.
+  void release(SnapshotId snapshot);
+
+  /// Starts writing a pinned snapshot, in the background, as one part of a checkpoint: the new folder `part_folder`.
+  /// One is written at a time, in the order of their pins.
+  void start_checkpoint(SnapshotId snapshot, const std::string& part_folder);
+
+  /// Advances background work by a bounded amount. Call it after each `wake`. Returns a checkpoint's outcome once.
+  std::optional<CheckpointOutcome> poll();
+
+  StoreStats stats() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// Whether every value is neither NaN nor infinite.
+bool all_finite(std::span<const float> values);
+
+}  // namespace cistern::ps

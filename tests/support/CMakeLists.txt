@@ -1,0 +1,1 @@
+cistern_library(test_support PUBLIC cistern_base)
