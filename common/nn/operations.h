@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "common/nn/dropout.h"
+
+/// The arguments of a Backend's operations. Every pointer here is to device memory, aligned to 4 bytes only.
+namespace cistern::nn {
+
+/// A row-major view. What lies between `columns` and `stride` belongs to other matrices.
+struct Matrix {
+  float* data = nullptr;
+  uint32_t rows = 0;
+  uint32_t columns = 0;
+  size_t stride = 0;  ///< Floats from one row to the next.
+
+  constexpr float* row(size_t index) const { return data + index * stride; }
+  constexpr Matrix column_range(uint32_t first, uint32_t count) const { return {data + first, rows, count, stride}; }
+  constexpr Matrix row_range(uint32_t first, uint32_t count) const { return {row(first), count, columns, stride}; }
+};
+
+/// Where the gradient of an input goes.
+struct Sink {
+  Matrix matrix;
+  bool add = false;  ///< Otherwise it is overwritten, and may hold NaN before.
+
+  constexpr bool wanted() const { return matrix.data != nullptr; }
+};
+
+/// A contiguous tensor, and where its gradient is to be written: null if none is wanted.
+struct Parameter {
+  const float* value = nullptr;
+  float* gradient = nullptr;
+};
+
+/// ReLU, then dropout; the default does neither. A NaN passes through ReLU, so that divergence shows.
+struct Activation {
+  bool relu = false;
+  Dropout dropout;
+
+  constexpr bool is_identity() const { return !relu && dropout.threshold == 0; }
+};
+
+/// One sparse column's part in an embedding: its pooled rows fill `dim` columns of the output, from `column`.
+/// An empty cell gives zeros.
+struct Lookup {
+  uint32_t slot = 0;   ///< In Batch::slots.
+  uint32_t table = 0;  ///< In Step::table_starts. Several lookups may share it.
+  uint32_t dim = 0;
+  uint32_t column = 0;
+  bool mean = true;     ///< Otherwise the sum.
+  bool frozen = false;  ///< It gives its table no gradient.
+};
+
+/// y = activation(x weight^T + bias).
+struct Linear {
+  Matrix x;
+  Matrix y;
+  Parameter weight;  ///< [y.columns, x.columns]
+  Parameter bias;    ///< [y.columns]
+  Activation activation;
+};
+
+inline constexpr uint32_t kMaxCrossLayers = 64;
+inline constexpr uint32_t kCrossSavedPerLayer = 4;
+
+/// x[0] = x, x[l + 1] = x (x[l] . weight[l]) + bias[l] + x[l], y = x[layers].
+/// No x[l] needs storing: it is x times a scalar, plus the sum of the biases before l.
+struct Cross {
+  Matrix x;
+  Matrix y;
+  uint32_t layers = 0;  ///< From 1 to kMaxCrossLayers.
+  Parameter weight;     ///< [layers, x.columns]. Both parameters have a gradient, or neither.
+  Parameter bias;       ///< Likewise.
+  Matrix saved;         ///< [x.rows, kCrossSavedPerLayer * layers], the back end's own from forward to backward.
+};
+
+inline constexpr float kBatchNormEpsilon = 1e-5F;
+
+/// y = (x - mean) / sqrt(variance + kBatchNormEpsilon) * weight + bias, for each column.
+struct BatchNorm {
+  Matrix x;
+  Matrix y;
+  Parameter weight;  ///< [x.columns], like all below. Both parameters have a gradient, or neither.
+  Parameter bias;
+  /// True, only with two rows or more: uses the batch's mean and biased variance, and the forward pass writes the
+  /// mean and the unbiased variance to the `gradient` of these two. False: uses their `value`, as constants.
+  bool batch_statistics = false;
+  Parameter mean;
+  Parameter variance;
+  float* saved = nullptr;  ///< [2, x.columns], the back end's own from forward to backward.
+};
+
+}  // namespace cistern::nn
