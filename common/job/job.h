@@ -12,6 +12,8 @@
 
 namespace cistern {
 
+inline constexpr size_t kMaxSparseColumns = 16384;
+
 struct SparseColumn {
   std::string name;
   std::string separator;  ///< Between the ids of a text cell; "" if a cell holds one id.
@@ -37,7 +39,7 @@ struct DataConfig {
 struct TableConfig {
   std::string name;
   uint32_t dim = 16;
-  OptimizerSpec optimizer;  ///< With `model.embedding_l2` as its weight decay.
+  OptimizerSpec optimizer;  ///< With `model.embedding_l2`, if that is set, as its weight decay.
 
   bool operator==(const TableConfig&) const = default;
 };
@@ -128,5 +130,8 @@ Job parse_job(const std::string& text, const std::string& path, const std::vecto
 
 /// The job with every default filled in. Parsing it, in any folder, gives the same job.
 std::string to_yaml(const Job& job);
+
+/// Every section and key that a job file may hold, dotted. NAME stands for the name of a table.
+std::vector<std::string> job_keys();
 
 }  // namespace cistern

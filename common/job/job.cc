@@ -1,0 +1,153 @@
+#include "common/job/job.h"
+
+#include <filesystem>
+#include <set>
+
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/job/job_keys.h"
+
+namespace cistern {
+namespace {
+
+using yaml::Value;
+
+void require_among(const Value& place, const std::string& name, const std::vector<std::string>& listed,
+                   const char* list_name) {
+  if (std::ranges::find(listed, name) != listed.end()) return;
+  place.fail("names {}, which is not in {}{}", quote(name), list_name,
+             listed.empty() ? "" : "; the nearest there is " + quote(nearest(name, listed)));
+}
+
+void check_columns(const JobDraft& draft, const Value& given) {
+  const DataConfig& data = draft.job.data;
+  if (data.dense.empty() && draft.sparse.empty()) given.fail("needs features: list columns under dense or sparse");
+  if (draft.sparse.size() > kMaxSparseColumns) {
+    given.place_of("sparse").fail("may list at most {} columns, not {}", kMaxSparseColumns, draft.sparse.size());
+  }
+  const std::set<std::string> named(data.columns.begin(), data.columns.end());
+  const auto require_named = [&](const Value& place, const std::string& name) {
+    if (!named.empty() && !named.contains(name)) require_among(place, name, data.columns, "data.columns");
+  };
+  require_named(given.place_of("label"), data.label);
+  std::map<std::string, std::string> roles{{data.label, "the label"}};
+  for (const char* list : {"dense", "sparse"}) {
+    if (!given.has(list)) continue;
+    for (const Value& column : yaml::items_of(given.place_of(list))) {
+      const auto [role, is_new] = roles.emplace(column.text, "in " + column.path);
+      if (!is_new) column.fail("names {}, which is also {}; a column has one role", column.shown(), role->second);
+      require_named(column, column.text);
+    }
+  }
+  for (const auto& entry : draft.multi_hot) {
+    require_among(given.place_of("multi_hot").place_of(entry.first), entry.first, draft.sparse, "data.sparse");
+  }
+}
+
+// Tables go in the order of the first column that uses each.
+void link_tables(JobDraft& draft, const Value& given) {
+  Job& job = draft.job;
+  std::map<std::string, const TableConfig*> listed_by_column;
+  for (const JobDraft::Table& table : draft.tables) {
+    const Value& place = given.find(table.config.name)->place_of("columns");
+    if (table.columns.empty()) place.fail("must name a column");
+    for (const std::string& column : table.columns) {
+      require_among(place, column, draft.sparse, "data.sparse");
+      const auto [other, is_new] = listed_by_column.emplace(column, &table.config);
+      if (!is_new) place.fail("names {}, which the table {} holds too", quote(column), quote(other->second->name));
+    }
+  }
+  std::map<std::string, uint32_t> places;
+  for (const std::string& column : draft.sparse) {
+    const TableConfig* listed = listed_by_column[column];
+    if (const Value* namesake = draft.tables.empty() ? nullptr : given.find(column); namesake && !listed) {
+      namesake->fail("has the name of a column that it does not hold; add that column or rename the table");
+    }
+    const TableConfig table = listed != nullptr ? *listed : default_table(job, column);
+    const auto [place, is_new] = places.emplace(table.name, job.tables.size());
+    if (is_new) job.tables.push_back(table);
+    job.data.sparse.push_back({column, draft.multi_hot[column], place->second});
+  }
+}
+
+void settle_model(ModelConfig& model, const Value& given) {
+  if (model.layers.empty()) return;
+  for (const char* key : kShorthandKeys) {
+    if (given.has(key)) given.place_of(key).fail("cannot be combined with model.layers; remove one of them");
+  }
+  model.type.clear();
+}
+
+void settle_length(TrainConfig& train, const Value& given) {
+  if (train.max_steps > 0 && !given.has("epochs")) train.epochs = 0;
+  if (train.epochs == 0 && train.max_steps == 0) {
+    given.place_of("epochs").fail("is 0, which repeats the data until train.max_steps; set that too");
+  }
+}
+
+void check_cluster(const ClusterConfig& cluster, const Value& given) {
+  if (cluster.replicas > 1) given.place_of("replicas").fail("above 1 is not yet supported");
+  if (cluster.gpus_per_trainer > 1) given.place_of("gpus_per_trainer").fail("above 1 is not yet supported");
+  if (cluster.servers > cluster.shards) {
+    given.place_of("servers").fail("is {}, more than the {} shards; raise cluster.shards", cluster.servers,
+                                   cluster.shards);
+  }
+}
+
+JobDraft draft_of(const Job& job) {
+  JobDraft draft{.job = job};
+  for (const TableConfig& table : job.tables) draft.tables.push_back({table});
+  for (const SparseColumn& column : job.data.sparse) {
+    draft.sparse.push_back(column.name);
+    if (!column.separator.empty()) draft.multi_hot[column.name] = column.separator;
+    if (column.table < draft.tables.size()) draft.tables[column.table].columns.push_back(column.name);
+  }
+  // Left out, they follow later changes to model.embedding_dim and sparse_optimizer.
+  std::erase_if(draft.tables, [&](const JobDraft::Table& table) {
+    return table.columns.size() == 1 && table.config == default_table(job, table.columns.front());
+  });
+  return draft;
+}
+
+}  // namespace
+
+Job load_job(const std::string& path, const std::vector<std::string>& overrides) {
+  return parse_job(read_file(path, yaml::kMaxDocumentBytes), path, overrides);
+}
+
+Job parse_job(const std::string& text, const std::string& path, const std::vector<std::string>& overrides) {
+  const Value root = yaml::parse(text, path, overrides);
+  const std::filesystem::path file_path(path);
+  JobDraft draft;
+  Job& job = draft.job;
+  job.name = file_path.has_stem() ? file_path.stem() : "job";
+  yaml::Section file(root);
+  describe(file, draft, file_path.parent_path());
+  yaml::refuse_unknown_keys(root, file.filled(), job_keys());
+
+  if (job.data.train.empty()) {
+    throw BadInput("{}: data.train is missing; it names the training files", root.place_of("data").origin);
+  }
+  check_columns(draft, root.place_of("data"));
+  link_tables(draft, root.place_of("tables"));
+  settle_model(job.model, root.place_of("model"));
+  settle_length(job.train, root.place_of("train"));
+  if (job.evaluation.metrics.empty()) root.place_of("evaluation").place_of("metrics").fail("must name a metric");
+  check_cluster(job.cluster, root.place_of("cluster"));
+  return std::move(job);
+}
+
+std::string to_yaml(const Job& job) {
+  JobDraft draft = draft_of(job);
+  const Value nothing;
+  yaml::Section file(nothing);
+  describe(file, draft, "");
+  if (!job.model.layers.empty()) {
+    std::erase_if(std::ranges::find(file.filled().items, "model", &Value::key)->items, [](const Value& entry) {
+      return std::ranges::find(kShorthandKeys, entry.key) != kShorthandKeys.end();
+    });
+  }
+  return yaml::print(file.filled());
+}
+
+}  // namespace cistern

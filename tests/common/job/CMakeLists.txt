@@ -1,0 +1,1 @@
+cistern_test(job LIBRARIES cistern_job)
