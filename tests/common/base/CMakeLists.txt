@@ -1,0 +1,1 @@
+cistern_test(base LIBRARIES cistern_base)
