@@ -1,0 +1,1 @@
+cistern_library(metrics PUBLIC cistern_base PRIVATE cistern_schema)
