@@ -21,6 +21,7 @@ struct ModelPlan {
   std::vector<TableSpec> tensors;
   uint64_t weight_floats = 0;     ///< The length of `weights`.
   uint64_t parameter_floats = 0;  ///< The part of it that comes before the buffers.
+  uint64_t arena_floats = 0;      ///< The device memory of a full batch's activations. Training takes it twice.
   std::string summary;            ///< A table of layers, shapes and parameter counts, for people.
 };
 

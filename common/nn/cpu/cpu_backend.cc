@@ -1,0 +1,70 @@
+#include "common/nn/cpu/cpu_backend.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "common/base/error.h"
+#include "common/base/units.h"
+
+namespace cistern::nn {
+namespace cpu {
+
+std::shared_ptr<float> CpuBackend::allocate(size_t floats) {
+  constexpr size_t kHugePage = 2 * kMiB;
+  const size_t bytes = std::max<size_t>(floats, 1) * sizeof(float);
+  const size_t alignment = bytes >= kHugePage ? kHugePage : 64;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, alignment, bytes) != 0) {
+    throw Error("cannot allocate {} for the model's activations; lower train.batch_size", format_bytes(bytes));
+  }
+  // Only a hint: walking down a column touches a small page for each row.
+  if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+  return {static_cast<float*>(memory), std::free};
+}
+
+DeviceStep CpuBackend::begin(const Step& step) {
+  step_ = step;
+  loss_ = 0;
+  zero(step.gradients.rows);
+  zero(step.gradients.weights);
+  return {step.batch->dense.data(), step.batch->labels.data(), step.inputs.weights.data(),
+          step.gradients.weights.data(), step.logits.data()};
+}
+
+void CpuBackend::zero(std::span<float> values) {
+  constexpr size_t kChunk = 65536;
+  workers_.for_each(divide_up(values.size(), kChunk), [&](size_t chunk) {
+    const size_t first = chunk * kChunk;
+    std::fill_n(values.data() + first, std::min(kChunk, values.size() - first), 0.0F);
+  });
+}
+
+void CpuBackend::activate(const Activation& activation, const Matrix& x, const Matrix& y) {
+  workers_.for_rows(y.rows, y.columns,
+                    [&](Range rows) { simd_.activate(activation, step_.seed, x, nullptr, y, rows, 0); });
+}
+
+void CpuBackend::activate_backward(const Activation& activation, const Matrix& y, const Matrix& dy, const Sink& dx) {
+  workers_.for_rows(dy.rows, dy.columns,
+                    [&](Range rows) { simd_.activate_backward(activation, step_.seed, y, dy, dx, rows); });
+}
+
+void CpuBackend::log_loss(const Matrix& logits, const float* labels, float scale, const Matrix& gradient) {
+  const FlushDenormals flush;
+  for (uint32_t row = 0; row < logits.rows; ++row) {
+    const float logit = *logits.row(row);
+    const float small_odds = std::exp(-std::abs(logit));
+    const float probability = (logit >= 0 ? 1 : small_odds) / (1 + small_odds);
+    loss_ += std::max(logit, 0.0F) - logit * labels[row] + std::log1p(small_odds);
+    *gradient.row(row) = (probability - labels[row]) * scale;
+  }
+}
+
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(size_t threads) { return std::make_unique<cpu::CpuBackend>(threads); }
+
+}  // namespace cistern::nn

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "common/nn/backend.h"
+#include "common/nn/cpu/kernels.h"
+#include "common/nn/cpu/workers.h"
+
+namespace cistern::nn::cpu {
+
+/// Runs each operation before it returns. Each pair of operations has its own source file.
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(size_t threads) : workers_(threads) {}
+
+  std::shared_ptr<float> allocate(size_t floats) override;
+  DeviceStep begin(const Step& step) override;
+  double finish() override { return loss_; }
+
+  void gather(std::span<const Lookup> lookups, const Matrix& y) override;
+  void gather_backward(std::span<const Lookup> lookups, const Matrix& dy) override;
+  void activate(const Activation& activation, const Matrix& x, const Matrix& y) override;
+  void activate_backward(const Activation& activation, const Matrix& y, const Matrix& dy, const Sink& dx) override;
+  void linear(const Linear& op) override;
+  void linear_backward(const Linear& op, const Matrix& dy, const Sink& dx) override;
+  void cross(const Cross& op) override;
+  void cross_backward(const Cross& op, const Matrix& dy, const Sink& dx) override;
+  void batch_norm(const BatchNorm& op) override;
+  void batch_norm_backward(const BatchNorm& op, const Matrix& dy, const Sink& dx) override;
+  void log_loss(const Matrix& logits, const float* labels, float scale, const Matrix& gradient) override;
+
+ private:
+  void zero(std::span<float> values);
+
+  const Kernels& simd_ = kernels();
+  Workers workers_;
+  Step step_;
+  double loss_ = 0;
+  std::vector<float> scratch_;  ///< A few rows' worth, for the length of one operation.
+};
+
+}  // namespace cistern::nn::cpu

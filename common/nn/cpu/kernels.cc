@@ -1,0 +1,202 @@
+#include "common/nn/cpu/kernels.h"
+
+#include <algorithm>
+
+// A CPU without AVX2 gets the portable code.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "common/nn/cpu/kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace cistern::nn::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Calls `work(tag, index)` on whole vectors, then on narrower ones, so that nothing past `n` is touched.
+template <typename Work>
+HWY_INLINE void for_vectors(size_t n, const Work& work) {
+  const hn::ScalableTag<float> whole;
+  const hn::CappedTag<float, 4> four;
+  size_t i = 0;
+  for (; i + hn::Lanes(whole) <= n; i += hn::Lanes(whole)) work(whole, i);
+  for (; i + hn::Lanes(four) <= n; i += hn::Lanes(four)) work(four, i);
+  for (; i < n; ++i) work(hn::CappedTag<float, 1>(), i);
+}
+
+float dot(const float* a, const float* b, size_t n) {
+  const hn::ScalableTag<float> d;
+  const size_t lanes = hn::Lanes(d);
+  auto sum0 = hn::Zero(d);
+  auto sum1 = sum0;
+  auto sum2 = sum0;
+  auto sum3 = sum0;
+  size_t i = 0;
+  for (; i + 4 * lanes <= n; i += 4 * lanes) {
+    sum0 = hn::MulAdd(hn::LoadU(d, a + i), hn::LoadU(d, b + i), sum0);
+    sum1 = hn::MulAdd(hn::LoadU(d, a + i + lanes), hn::LoadU(d, b + i + lanes), sum1);
+    sum2 = hn::MulAdd(hn::LoadU(d, a + i + 2 * lanes), hn::LoadU(d, b + i + 2 * lanes), sum2);
+    sum3 = hn::MulAdd(hn::LoadU(d, a + i + 3 * lanes), hn::LoadU(d, b + i + 3 * lanes), sum3);
+  }
+  for (; i + lanes <= n; i += lanes) sum0 = hn::MulAdd(hn::LoadU(d, a + i), hn::LoadU(d, b + i), sum0);
+  float rest = 0;
+  for (; i < n; ++i) rest += a[i] * b[i];
+  return hn::GetLane(hn::SumOfLanes(d, hn::Add(hn::Add(sum0, sum1), hn::Add(sum2, sum3)))) + rest;
+}
+
+HWY_INLINE void add_scaled(float scale, const float* x, float* y, size_t n) {
+  for_vectors(n, [=](auto d, size_t i) HWY_ATTR {
+    hn::StoreU(hn::MulAdd(hn::Set(d, scale), hn::LoadU(d, x + i), hn::LoadU(d, y + i)), d, y + i);
+  });
+}
+
+HWY_INLINE void scale_and_offset(float scale, const float* x, const float* offset, float* y, size_t n) {
+  for_vectors(n, [=](auto d, size_t i) HWY_ATTR {
+    const auto base = offset != nullptr ? hn::LoadU(d, offset + i) : hn::Zero(d);
+    hn::StoreU(hn::MulAdd(hn::Set(d, scale), hn::LoadU(d, x + i), base), d, y + i);
+  });
+}
+
+void center_and_scale(const float* x, const float* center, const float* scale, const float* offset, float* y,
+                      size_t n) {
+  for_vectors(n, [=](auto d, size_t i) HWY_ATTR {
+    const auto centered = hn::Sub(hn::LoadU(d, x + i), hn::LoadU(d, center + i));
+    hn::StoreU(hn::MulAdd(centered, hn::LoadU(d, scale + i), hn::LoadU(d, offset + i)), d, y + i);
+  });
+}
+
+void add_squares(const float* x, const float* center, float* sums, size_t n) {
+  for_vectors(n, [=](auto d, size_t i) HWY_ATTR {
+    const auto centered = hn::Sub(hn::LoadU(d, x + i), hn::LoadU(d, center + i));
+    hn::StoreU(hn::MulAdd(centered, centered, hn::LoadU(d, sums + i)), d, sums + i);
+  });
+}
+
+void multiply_add(const float* x, const float* scale, const float* offset, float* y, bool add, size_t n) {
+  for_vectors(n, [=](auto d, size_t i) HWY_ATTR {
+    const auto value = hn::MulAdd(hn::LoadU(d, x + i), hn::LoadU(d, scale + i), hn::LoadU(d, offset + i));
+    hn::StoreU(add ? hn::Add(value, hn::LoadU(d, y + i)) : value, d, y + i);
+  });
+}
+
+// The compiler vectorises this for each target, which keeps the mask's definition in one place.
+HWY_INLINE void drop(Dropout dropout, uint32_t row_key, uint32_t first_column, const float* x, float* y, bool add,
+                     uint32_t n) {
+  if (add) {
+#pragma omp simd
+    for (size_t i = 0; i < n; ++i)
+      y[i] += x[i] * (static_cast<float>(dropout_keeps(row_key, first_column + i, dropout.threshold)) * dropout.scale);
+  } else {
+#pragma omp simd
+    for (size_t i = 0; i < n; ++i)
+      y[i] = x[i] * (static_cast<float>(dropout_keeps(row_key, first_column + i, dropout.threshold)) * dropout.scale);
+  }
+}
+
+void activate(const Activation& activation, uint64_t seed, const Matrix& x, const float* bias, const Matrix& y,
+              Range rows, uint32_t first_column) {
+  const bool relu = activation.relu;
+  const Dropout& dropout = activation.dropout;
+  for (uint32_t row = rows.first; row < rows.end(); ++row) {
+    const float* in = x.row(row);
+    float* out = y.row(row);
+    for_vectors(y.columns, [=](auto d, size_t i) HWY_ATTR {
+      auto value = hn::LoadU(d, in + i);
+      if (bias != nullptr) value = hn::Add(value, hn::LoadU(d, bias + i));
+      if (relu) value = hn::IfThenZeroElse(hn::Lt(value, hn::Zero(d)), value);
+      hn::StoreU(value, d, out + i);
+    });
+    if (dropout.threshold != 0)
+      drop(dropout, dropout_row_key(seed, dropout.layer, row), first_column, out, out, false, y.columns);
+  }
+}
+
+void activate_backward(const Activation& activation, uint64_t seed, const Matrix& y, const Matrix& dy, const Sink& dx,
+                       Range rows) {
+  const Dropout& dropout = activation.dropout;
+  const float scale = dropout.scale;
+  const bool add = dx.add;
+  for (uint32_t row = rows.first; row < rows.end(); ++row) {
+    const float* in = dy.row(row);
+    float* out = dx.matrix.row(row);
+    if (activation.relu) {
+      // An output is positive only where both the ReLU and the dropout let it through.
+      const float* output = y.row(row);
+      for_vectors(dy.columns, [=](auto d, size_t i) HWY_ATTR {
+        const auto passed = hn::Gt(hn::LoadU(d, output + i), hn::Zero(d));
+        const auto value = hn::IfThenElseZero(passed, hn::Mul(hn::LoadU(d, in + i), hn::Set(d, scale)));
+        hn::StoreU(add ? hn::Add(value, hn::LoadU(d, out + i)) : value, d, out + i);
+      });
+    } else if (dropout.threshold != 0) {
+      drop(dropout, dropout_row_key(seed, dropout.layer, row), 0, in, out, add, dy.columns);
+    } else {
+      scale_and_offset(1, in, add ? out : nullptr, out, dy.columns);
+    }
+  }
+}
+
+HWY_INLINE float pooling_scale(const Lookup& lookup, uint32_t ids) {
+  return lookup.mean && ids > 1 ? 1 / static_cast<float>(ids) : 1;
+}
+
+void gather(const Lookup& lookup, const data::Slot& slot, const float* table, const Matrix& y, Range rows) {
+  const size_t dim = lookup.dim;
+  const size_t stride = y.stride;
+  const uint32_t* ids = slot.ids.data();
+  float* out = y.row(rows.first) + lookup.column;
+  if (slot.offsets.empty()) {
+    for (uint32_t row = rows.first; row < rows.end(); ++row, out += stride) {
+      const float* in = table + ids[row] * dim;
+      for_vectors(dim, [=](auto d, size_t i) HWY_ATTR { hn::StoreU(hn::LoadU(d, in + i), d, out + i); });
+    }
+    return;
+  }
+  for (uint32_t row = rows.first; row < rows.end(); ++row, out += stride) {
+    const uint32_t begin = slot.offsets[row];
+    const uint32_t end = slot.offsets[row + 1];
+    const float scale = pooling_scale(lookup, end - begin);
+    for_vectors(dim, [=](auto d, size_t i) HWY_ATTR {
+      auto sum = hn::Zero(d);
+      for (uint32_t at = begin; at < end; ++at) sum = hn::Add(sum, hn::LoadU(d, table + ids[at] * dim + i));
+      hn::StoreU(hn::Mul(sum, hn::Set(d, scale)), d, out + i);
+    });
+  }
+}
+
+void scatter(const Lookup& lookup, const data::Slot& slot, float* table, const Matrix& dy, Range rows) {
+  const size_t dim = lookup.dim;
+  const size_t stride = dy.stride;
+  const uint32_t* ids = slot.ids.data();
+  const float* in = dy.row(rows.first) + lookup.column;
+  if (slot.offsets.empty()) {
+    for (uint32_t row = rows.first; row < rows.end(); ++row, in += stride)
+      add_scaled(1, in, table + ids[row] * dim, dim);
+    return;
+  }
+  for (uint32_t row = rows.first; row < rows.end(); ++row, in += stride) {
+    const uint32_t begin = slot.offsets[row];
+    const uint32_t end = slot.offsets[row + 1];
+    const float scale = pooling_scale(lookup, end - begin);
+    for (uint32_t at = begin; at < end; ++at) add_scaled(scale, in, table + ids[at] * dim, dim);
+  }
+}
+
+const Kernels* target_kernels() {
+  static constexpr Kernels kKernels{dot,          add_scaled, scale_and_offset,  center_and_scale, add_squares,
+                                    multiply_add, activate,   activate_backward, gather,           scatter};
+  return &kKernels;
+}
+
+}  // namespace cistern::nn::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace cistern::nn::cpu {
+
+HWY_EXPORT(target_kernels);
+
+const Kernels& kernels() { return *HWY_DYNAMIC_DISPATCH(target_kernels)(); }
+
+}  // namespace cistern::nn::cpu
+#endif
