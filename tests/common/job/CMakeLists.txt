@@ -1,1 +1,1 @@
-cistern_test(job LIBRARIES cistern_job)
+cistern_test(job LIBRARIES cistern_job LABELS sanitize)
