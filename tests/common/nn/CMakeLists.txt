@@ -1,0 +1,13 @@
+# An object library: an archive would drop the tests, since nothing refers to them.
+file(GLOB suite_sources CONFIGURE_DEPENDS suites/*.cc)
+add_library(cistern_nn_suites OBJECT ${suite_sources})
+target_link_libraries(cistern_nn_suites PUBLIC cistern_nn_core GTest::gtest)
+if(NOT CISTERN_SANITIZE)
+  target_compile_options(cistern_nn_suites PRIVATE -O1)
+endif()
+
+cistern_test(nn LIBRARIES cistern_nn_suites PkgConfig::highway LABELS sanitize)
+
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt")
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/nn/model.h"
+
+namespace cistern::nn::testing {
+
+/// A job with dense columns d0, d1, ... and sparse ones s0, s1, ...; `rest` is the YAML of its other sections.
+Job make_job(uint32_t dense_columns, uint32_t sparse_columns, const std::string& rest);
+
+/// What one call of Model::train and one of Model::score give.
+struct Outcome {
+  double loss = 0;
+  std::vector<double> logits;
+  std::vector<double> row_gradients;
+  std::vector<double> weight_gradients;
+
+  bool operator==(const Outcome&) const = default;
+};
+
+/// A seeded batch with its state. Even sparse columns hold one id a cell, odd ones from none to three. Ids repeat.
+struct Scenario {
+  Scenario(Job job, uint32_t batch_rows, uint64_t seed);
+
+  /// Where a tensor lies in `weights`.
+  size_t start_of(const std::string& tensor) const;
+  /// Outputs hold NaN beforehand, and no input or output is aligned to more than a float.
+  Outcome run(Model& model) const;
+
+  Job job;
+  ModelPlan plan;
+  uint64_t seed;
+  data::Batch batch;
+  std::vector<float> rows;
+  std::vector<float> weights;
+};
+
+/// "" if each value is within `bound` of the expected one; otherwise it describes the first that is not, or is NaN.
+std::string difference(const std::string& what, std::span<const double> actual, std::span<const double> expected,
+                       double bound);
+
+/// The same for a whole outcome. `tolerance` is a share of the largest expected value in each tensor.
+std::string difference(const Scenario& scenario, const Outcome& actual, const Outcome& expected, double tolerance);
+
+}  // namespace cistern::nn::testing
