@@ -1,0 +1,32 @@
+#include "common/data/file_reader.h"
+
+#include <algorithm>
+#include <array>
+
+namespace cistern::data {
+namespace {
+
+struct Format {
+  std::string_view magic;  ///< What its files start with.
+  std::unique_ptr<FileReader> (*make)(const DataConfig&);
+};
+
+/// The first that matches is taken; the last matches every file.
+constexpr std::array kFormats = {
+    Format{"PAR1", make_parquet_reader},
+    Format{"", make_text_reader},
+};
+
+}  // namespace
+
+FileReaders::FileReaders(const DataConfig& config) : config_(config), readers_(kFormats.size()) {}
+
+FileReader& FileReaders::for_file(const InputFile& file) {
+  const std::string head = file.read(0, 16);
+  const auto* format = std::ranges::find_if(kFormats, [&](const Format& one) { return head.starts_with(one.magic); });
+  std::unique_ptr<FileReader>& reader = readers_[format - kFormats.data()];
+  if (!reader) reader = format->make(config_);
+  return *reader;
+}
+
+}  // namespace cistern::data

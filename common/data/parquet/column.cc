@@ -1,0 +1,268 @@
+#include "common/data/parquet/column.h"
+
+#include <arrow/util/decimal.h>
+#include <arrow/util/float16.h>
+#include <parquet/column_reader.h>
+#include <parquet/metadata.h>
+
+#include <cmath>
+#include <type_traits>
+
+#include "common/data/cells.h"
+#include "common/data/parquet/page_stream.h"
+
+namespace cistern::data {
+namespace {
+
+/// So many entries are decoded at a time.
+constexpr size_t kBlock = 2048;
+constexpr int kMaxDecimalDigits = 38;
+
+/// Each meaning turns a stored value into an integer, a float or text, which is valid until its next call.
+template <typename Result>
+struct Cast {
+  Result operator()(auto value) const { return static_cast<Result>(value); }
+};
+
+struct Text {
+  int length = 0;
+  std::string_view operator()(parquet::ByteArray value) const { return std::string_view(value); }
+  std::string_view operator()(parquet::FixedLenByteArray value) const {
+    return {reinterpret_cast<const char*>(value.ptr), static_cast<size_t>(length)};
+  }
+};
+
+struct Half {
+  float operator()(parquet::FixedLenByteArray value) const {
+    return arrow::util::Float16::FromLittleEndian(value.ptr).ToFloat();
+  }
+};
+
+struct Decimal {
+  int scale = 0;
+  Text bytes;
+  std::string text;
+
+  std::string_view operator()(auto value) {
+    if constexpr (std::is_integral_v<decltype(value)>) {
+      return text = arrow::Decimal128(value).ToString(scale);
+    } else {
+      const std::string_view stored = bytes(value);
+      const auto number =
+          arrow::Decimal128::FromBigEndian(reinterpret_cast<const uint8_t*>(stored.data()), stored.size());
+      if (!number.ok()) throw parquet::ParquetException(number.status().message());
+      return text = number->ToString(scale);
+    }
+  }
+};
+
+/// What does not depend on the type of the values: pages, and the levels that mark nulls and the starts of rows.
+class PagedColumn : public ParquetColumn {
+ public:
+  PagedColumn(const InputFile& file, const parquet::FileMetaData& metadata, int leaf,
+              const parquet::ReaderProperties& properties)
+      : metadata_(metadata),
+        properties_(properties),
+        leaf_(leaf),
+        type_(*metadata.schema()->Column(leaf)),
+        stream_(std::make_shared<PageStream>(file)) {}
+
+  void seek(int row_group, uint64_t entry) final {
+    const auto group = metadata_.RowGroup(row_group);
+    const auto chunk = group->ColumnChunk(leaf_);
+    const int64_t dictionary = chunk->has_dictionary_page() ? chunk->dictionary_page_offset() : 0;
+    const int64_t data = chunk->data_page_offset();
+    stream_->seek(dictionary > 0 && dictionary < data ? dictionary : data);
+    const bool always_compressed =
+        metadata_.writer_version().VersionLt(parquet::ApplicationVersion::PARQUET_CPP_10353_FIXED_VERSION());
+    auto pages = parquet::PageReader::Open(stream_, chunk->num_values(), chunk->compression(), properties_, type_,
+                                           always_compressed);
+    to_skip_ = entry;
+    if (entry > 0) pages->set_data_page_filter([this](const auto& page) { return pass_page(page.num_values); });
+    reader_ = parquet::ColumnReader::Make(&type_, std::move(pages), properties_.memory_pool());
+    reader_->HasNext();
+    if (const int64_t rest = std::exchange(to_skip_, 0); rest > 0 && skip(rest) != rest) fail_as_short();
+    block_start_ = entry;
+    entries_ = next_entry_ = 0;
+  }
+
+  uint64_t entry() const final { return block_start_ + next_entry_; }
+
+ protected:
+  virtual int64_t skip(int64_t entries) = 0;
+  virtual int64_t decode(int64_t entries, int16_t* definitions, int16_t* repetitions, int64_t& values) = 0;
+
+  /// Makes sure that the block has an entry left. Returns false at the end of the row group.
+  bool refill() {
+    if (next_entry_ < entries_) return true;
+    block_start_ += entries_;
+    int64_t values = 0;
+    entries_ = decode(kBlock, definitions_.data(), repetitions_.data(), values);
+    has_nulls_ = values < static_cast<int64_t>(entries_);
+    next_entry_ = next_value_ = 0;
+    return entries_ > 0;
+  }
+
+  /// How many entries the block has left: at least one, and at most `wanted`.
+  size_t available(size_t wanted) {
+    if (!refill()) fail_as_short();
+    return std::min(wanted, entries_ - next_entry_);
+  }
+
+  /// Passes an entry, and returns whether it has a value.
+  bool take_entry() { return definitions_[next_entry_++] == defined_ || !has_nulls_; }
+  bool row_goes_on() { return is_list_ && refill() && repetitions_[next_entry_] != 0; }
+
+  const parquet::FileMetaData& metadata_;
+  const parquet::ReaderProperties& properties_;
+  const int leaf_;
+  const parquet::ColumnDescriptor& type_;
+  const bool is_list_ = type_.max_repetition_level() > 0;
+  const int16_t defined_ = type_.max_definition_level();
+  std::shared_ptr<parquet::ColumnReader> reader_;
+  size_t next_entry_ = 0;
+  size_t next_value_ = 0;
+  bool has_nulls_ = false;
+
+ private:
+  bool pass_page(int64_t entries) {
+    if (to_skip_ == 0 || entries > to_skip_) return false;
+    to_skip_ -= entries;
+    stream_->drop_next_read();
+    return true;
+  }
+
+  [[noreturn]] void fail_as_short() const {
+    throw parquet::ParquetException("the column ", type_.path()->ToDotString(), " has fewer rows than its row group");
+  }
+
+  std::shared_ptr<PageStream> stream_;
+  int64_t to_skip_ = 0;
+  uint64_t block_start_ = 0;
+  size_t entries_ = 0;
+  std::array<int16_t, kBlock> definitions_{};
+  std::array<int16_t, kBlock> repetitions_{};
+};
+
+template <typename Stored, typename Meaning>
+class TypedColumn final : public PagedColumn {
+  using Value = std::invoke_result_t<Meaning, typename Stored::c_type>;
+  static constexpr bool kIsText = std::is_same_v<Value, std::string_view>;
+
+ public:
+  template <typename... Args>
+  explicit TypedColumn(Meaning meaning, const Args&... args) : PagedColumn(args...), meaning_(std::move(meaning)) {}
+
+  void read_numbers(std::span<double> numbers, std::string (*complain)(std::string_view)) override {
+    for (size_t row = 0; row < numbers.size();) {
+      const size_t end = row + available(numbers.size() - row);
+      if constexpr (!kIsText) {
+        if (!has_nulls_) {
+          take_values(numbers.subspan(row, end - row));
+          row = end;
+        }
+      }
+      for (; row < end; ++row) numbers[row] = take_entry() ? take_number(row, complain) : NAN;
+    }
+  }
+
+  void read_ids(size_t rows, std::string_view separator, IdColumn& ids) override {
+    for (size_t row = 0; row < rows;) {
+      const size_t count = available(rows - row);
+      if (std::is_integral_v<Value> && !is_list_ && !has_nulls_) {
+        if constexpr (std::is_integral_v<Value>) take_values(ids.add_single_rows(count));
+        row += count;
+        continue;
+      }
+      do {
+        if (take_entry()) take_ids(separator, ids);
+        if (ids.overflows()) throw CellFault{row, overflow_complaint()};
+      } while (row_goes_on());
+      ids.end_row();
+      ++row;
+    }
+  }
+
+ private:
+  parquet::TypedColumnReader<Stored>& reader() { return static_cast<parquet::TypedColumnReader<Stored>&>(*reader_); }
+
+  int64_t skip(int64_t entries) override { return reader().Skip(entries); }
+
+  int64_t decode(int64_t entries, int16_t* definitions, int16_t* repetitions, int64_t& values) override {
+    return reader().ReadBatch(entries, definitions, repetitions, values_.data(), &values);
+  }
+
+  /// For a block without nulls.
+  template <typename Out>
+  void take_values(std::span<Out> out) {
+    const auto* from = values_.data() + next_value_;
+    for (Out& value : out) value = static_cast<Out>(meaning_(*from++));
+    next_entry_ = next_value_ += out.size();
+  }
+
+  double take_number([[maybe_unused]] size_t row, [[maybe_unused]] std::string (*complain)(std::string_view)) {
+    const Value value = meaning_(values_[next_value_++]);
+    if constexpr (kIsText) {
+      const std::optional<double> number = parse_number(value);
+      if (!number) throw CellFault{row, complain(value)};
+      return *number;
+    } else {
+      return static_cast<double>(value);
+    }
+  }
+
+  void take_ids([[maybe_unused]] std::string_view separator, IdColumn& ids) {
+    const Value value = meaning_(values_[next_value_++]);
+    if constexpr (kIsText) {
+      add_ids(value, separator, ids);
+    } else if constexpr (std::is_integral_v<Value>) {
+      ids.add(static_cast<Key>(value));
+    } else {
+      add_id(value, ids);
+    }
+  }
+
+  Meaning meaning_;
+  std::array<typename Stored::c_type, kBlock> values_{};
+};
+
+}  // namespace
+
+std::unique_ptr<ParquetColumn> open_column(const InputFile& file, const parquet::FileMetaData& metadata, int leaf,
+                                           const parquet::ReaderProperties& properties) {
+  using namespace parquet;
+  const auto make = [&]<typename Stored, typename Meaning>(Stored, Meaning meaning) -> std::unique_ptr<ParquetColumn> {
+    return std::make_unique<TypedColumn<Stored, Meaning>>(std::move(meaning), file, metadata, leaf, properties);
+  };
+  const ColumnDescriptor& type = *metadata.schema()->Column(leaf);
+  const LogicalType& logical = *type.logical_type();
+  if (type.max_repetition_level() > 1 || logical.is_interval()) return nullptr;
+  if (logical.is_decimal() && type.type_precision() > kMaxDecimalDigits) return nullptr;
+  const Text text{type.type_length()};
+  const Decimal decimal{type.type_scale(), text};
+  switch (type.physical_type()) {
+    case Type::BOOLEAN:
+      return make(BooleanType(), Cast<int64_t>());
+    case Type::INT32:
+      if (logical.is_decimal()) return make(Int32Type(), decimal);
+      if (type.sort_order() == SortOrder::UNSIGNED) return make(Int32Type(), Cast<uint32_t>());
+      return make(Int32Type(), Cast<int32_t>());
+    case Type::INT64:
+      if (logical.is_decimal()) return make(Int64Type(), decimal);
+      if (type.sort_order() == SortOrder::UNSIGNED) return make(Int64Type(), Cast<uint64_t>());
+      return make(Int64Type(), Cast<int64_t>());
+    case Type::FLOAT:
+      return make(FloatType(), Cast<float>());
+    case Type::DOUBLE:
+      return make(DoubleType(), Cast<double>());
+    case Type::BYTE_ARRAY:
+      return logical.is_decimal() ? make(ByteArrayType(), decimal) : make(ByteArrayType(), text);
+    case Type::FIXED_LEN_BYTE_ARRAY:
+      if (logical.is_float16()) return make(FLBAType(), Half());
+      return logical.is_decimal() ? make(FLBAType(), decimal) : make(FLBAType(), text);
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace cistern::data

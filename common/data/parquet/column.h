@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "common/data/input_file.h"
+#include "common/data/rows.h"
+
+namespace parquet {
+class FileMetaData;
+class ReaderProperties;
+}  // namespace parquet
+
+namespace cistern::data {
+
+/// A cell that cannot be used. The catcher knows the file, the column and the first row of the call.
+struct CellFault {
+  uint64_t row = 0;  ///< Counted from the call's first.
+  std::string complaint;
+};
+
+/// Decodes one leaf column of a Parquet file, a row group at a time. An entry is a value, a null or an empty list.
+/// No call may ask for more rows than the row group has left. Throws CellFault, or ParquetException for damage.
+class ParquetColumn {
+ public:
+  virtual ~ParquetColumn() = default;
+
+  /// Goes to an entry that starts a row. Of the pages before it, only the dictionary is decoded.
+  virtual void seek(int row_group, uint64_t entry) = 0;
+  /// The entry at which the next row starts.
+  virtual uint64_t entry() const = 0;
+
+  /// Not for lists. A null reads as NaN, and text as `parse_number` has it; `complain` words the fault of other text.
+  virtual void read_numbers(std::span<double> numbers, std::string (*complain)(std::string_view)) = 0;
+  virtual void read_ids(size_t rows, std::string_view separator, IdColumn& ids) = 0;
+};
+
+/// The arguments must outlive the result. Returns null if the column's type holds neither numbers nor ids.
+std::unique_ptr<ParquetColumn> open_column(const InputFile& file, const parquet::FileMetaData& metadata, int leaf,
+                                           const parquet::ReaderProperties& properties);
+
+}  // namespace cistern::data
