@@ -1,5 +1,6 @@
 #include "common/job/document.h"
 
+#include <absl/strings/str_replace.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
@@ -17,6 +18,22 @@ namespace {
 using Kind = Value::Kind;
 
 constexpr size_t kMaxKeyBytes = 512;
+// It comes with text copied from web pages. YAML takes it for a letter.
+constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+constexpr std::string_view kNoBreakSpaceAdvice = "holds a no-break space (U+00A0): type a plain space";
+
+// yaml-cpp does not take a lone CR for a line break, and lets an unclosed quote swallow the rest of a text that ends
+// in one. UTF-16, which holds zero bytes, is left as it is.
+std::string prepared(const std::string& text) {
+  if (text.find('\0') != std::string::npos) return text;
+  return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}}) + "\n#";
+}
+
+// Whether unquoted text has a no-break space where a plain one would have been syntax.
+bool has_misplaced_space(std::string_view text) {
+  const size_t at = text.find(kNoBreakSpace);
+  return at != std::string_view::npos && (at == 0 || text[at - 1] == ':' || text.substr(0, at) == "-");
+}
 
 // Builds the tree from the parser's events, so that a limit stops a document before it has been expanded.
 class Builder : public YAML::EventHandler {
@@ -24,8 +41,7 @@ class Builder : public YAML::EventHandler {
   Builder(std::string name, bool is_override) : name_(std::move(name)), is_override_(is_override) {}
 
   Value build(const std::string& text) {
-    // yaml-cpp lets an unclosed quote swallow the rest of a text that ends in a line break. UTF-16 holds zero bytes.
-    std::istringstream stream(text.find('\0') == std::string::npos ? text + "\n#" : text);
+    std::istringstream stream(prepared(text));
     root_.origin = origin(YAML::Mark());
     try {
       YAML::Parser parser(stream);
@@ -33,7 +49,7 @@ class Builder : public YAML::EventHandler {
     } catch (const YAML::Exception& error) {
       const bool unclosed = error.msg == YAML::ErrorMsg::EOF_IN_SCALAR;
       throw BadInput("{}: not valid YAML: {}", origin(error.mark),
-                     unclosed ? "a quote is still open at the end" : quote(error.msg) + hint(text, error.mark));
+                     unclosed ? "a quote is still open at the end" : quote(error.msg) + hint(stream.str(), error.mark));
     }
     return std::move(root_);
   }
@@ -45,7 +61,11 @@ class Builder : public YAML::EventHandler {
   }
   void OnDocumentEnd() override {}
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { finish(start(Kind::kNull, mark), anchor); }
-  void OnScalar(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor, const std::string& text) override {
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                const std::string& text) override {
+    if (tag == "?" && has_misplaced_space(text)) {
+      throw BadInput("{}: {} {}, or put the text in quotes", origin(mark), quote(text), kNoBreakSpaceAdvice);
+    }
     Value value = start(Kind::kScalar, mark);
     value.text = text;
     finish(std::move(value), anchor);
@@ -80,6 +100,8 @@ class Builder : public YAML::EventHandler {
     std::string line;
     for (int number = 0; number <= mark.line && std::getline(lines, line); ++number) {
       if (line.starts_with('\t')) return fmt::format("; line {} is indented with a tab: use spaces", number + 1);
+      if (line.starts_with("```")) return fmt::format("; line {} is a Markdown fence: remove it", number + 1);
+      if (has_misplaced_space(line)) return fmt::format("; line {} {}", number + 1, kNoBreakSpaceAdvice);
     }
     return "; check the indentation and brackets, and put text that holds punctuation in quotes";
   }

@@ -1,8 +1,12 @@
 #include "common/job/job.h"
 
+#include <absl/strings/str_replace.h>
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <filesystem>
+#include <set>
+#include <sstream>
 
 #include "common/base/error.h"
 #include "common/base/files.h"
@@ -231,6 +235,47 @@ TEST(Job, RefusesMalformedText) {
   expect_refusal(kData, "expected a dotted key", {"train..epochs=1"});
   expect_refusal(kData, "'train' has no keys under it", {"data.train.x=1"});
   expect_refusal(kData, "'3' is not a position", {"data.sparse.3=d"});
+}
+
+TEST(Job, ReadsEveryKindOfLineBreak) {
+  for (const char* line_break : {"\r\n", "\r"}) {
+    const std::string text = absl::StrReplaceAll("# A comment.\n" + kEverything, {{"\n", line_break}});
+    EXPECT_EQ(to_yaml(parse(text)), to_yaml(parse(kEverything)));
+    expect_refusal(fmt::format("name: a{0}{0}nmae: b", line_break), "j.yaml:3: unknown key");
+  }
+}
+
+TEST(Job, NamesWhatPastingLeftBehind) {
+  expect_refusal("```yaml\n" + kData + "```\n", "line 1 is a Markdown fence");
+  for (const char* text : {"name:\u00a0x\ntrain: {}", "train:\n\u00a0\u00a0seed: 1", "train: {seed:\u00a01}",
+                           "train:\n  freeze:\n    -\u00a0a"}) {
+    expect_refusal(kData + text, "no-break space");
+  }
+  EXPECT_EQ(parse(kData + "name: a\u00a0b").name, "a\u00a0b");
+  EXPECT_EQ(parse(kData + "name: '\u00a0'").name, "\u00a0");
+}
+
+TEST(Job, TheManualHasARowForEveryKeyAndNoOther) {
+  const char* source = std::getenv("CISTERN_SOURCE_DIR");
+  if (source == nullptr) GTEST_SKIP() << "CISTERN_SOURCE_DIR is not set; run the tests through ./run test";
+  std::set<std::string> documented;
+  std::istringstream manual(read_file(std::string(source) + "/docs/job-file.md", kMiB));
+  bool lists_keys = false;
+  for (std::string line; std::getline(manual, line);) {
+    lists_keys = line.starts_with("| Key |") || (lists_keys && line.starts_with('|'));
+    if (lists_keys && line.starts_with("| `")) documented.insert(line.substr(3, line.find('`', 3) - 3));
+  }
+  // A section is a heading, and the keys that every optimizer takes are listed once.
+  std::set<std::string> keys;
+  for (const std::string& key : job_keys()) {
+    const size_t optimizer = key.find("optimizer.");
+    keys.insert(optimizer == std::string::npos ? key : key.substr(optimizer));
+  }
+  for (const char* section :
+       {"data", "model", "train", "evaluation", "checkpoint", "cluster", "tables", "tables.NAME"}) {
+    EXPECT_EQ(keys.erase(section), 1U) << section;
+  }
+  EXPECT_EQ(documented, keys);
 }
 
 TEST(Job, BoundsSizeNestingAndAliases) {
