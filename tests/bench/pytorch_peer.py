@@ -45,13 +45,10 @@ class Dropout(nn.Module):
         self.threshold = round(rate * 2**16) - 2**15
         self.scale = 1 / (1 - rate)
 
-    @torch.compiler.disable
-    def kept(self, shape: torch.Size) -> Tensor:
-        words = torch.empty((shape.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        return words.view(torch.int16)[: shape.numel()].view(shape).ge_(self.threshold).float().mul_(self.scale)
-
     def forward(self, values: Tensor) -> Tensor:
-        return values * self.kept(values.shape)
+        words = torch.empty((values.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: values.numel()].view(values.shape)
+        return values * draws.ge_(self.threshold).float().mul_(self.scale)
 
 
 class DeepAndCross(nn.Module):
@@ -101,7 +98,7 @@ class Rows:
         self.weights.index_copy_(0, self.distinct, self.pulled)
 
 
-def train(path: Path, steps: int, warmup_steps: int, compiled: bool) -> dict:
+def train(path: Path, steps: int, warmup_steps: int) -> dict:
     job = yaml.safe_load(path.read_text())
     if (job["optimizer"]["type"], job["sparse_optimizer"]["type"]) != ("adam", "adagrad"):
         raise SystemExit(f"error: {path} must use Adam for dense weights and Adagrad for rows")
@@ -114,8 +111,6 @@ def train(path: Path, steps: int, warmup_steps: int, compiled: bool) -> dict:
     rows = Rows(data.keys, dim, job["sparse_optimizer"]["lr"])
     model = DeepAndCross(data.ids.shape[1] * dim + data.dense.shape[1], job["model"])
     optimizer = torch.optim.Adam(model.parameters(), lr=job["optimizer"]["lr"], fused=True)
-    if compiled:
-        model.compile()
     losses = []
     for step in range(steps):
         if step == warmup_steps:
@@ -138,13 +133,12 @@ def main() -> None:
     parser.add_argument("job", type=Path)
     parser.add_argument("--max-steps", type=int, required=True)
     parser.add_argument("--warmup-steps", type=int, required=True, help="steps that are left out of the figures")
-    parser.add_argument("--compile", action="store_true", help="pass the network through torch.compile")
     arguments = parser.parse_args()
     if not 0 <= arguments.warmup_steps < arguments.max_steps:
         parser.error("--warmup-steps must be at least 0 and below --max-steps")
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     torch.set_flush_denormal(True)
-    print(json.dumps(train(arguments.job, arguments.max_steps, arguments.warmup_steps, arguments.compile)))
+    print(json.dumps(train(arguments.job, arguments.max_steps, arguments.warmup_steps)))
 
 
 if __name__ == "__main__":
