@@ -6,7 +6,6 @@ find_path(CISTERN_DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
 cistern_library(nn_core FOLDERS cpu layers PUBLIC cistern_job
                 PRIVATE PkgConfig::highway ${CISTERN_DNNL_LIBRARY} ${CMAKE_DL_LIBS})
 target_include_directories(cistern_nn_core SYSTEM PRIVATE ${CISTERN_DNNL_INCLUDE_DIR})
-set_source_files_properties(cpu/kernels.cc PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 
 add_subdirectory(cuda)
 

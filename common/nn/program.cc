@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "common/nn/stride.h"
+
 namespace cistern::nn {
 namespace {
-
-constexpr uint64_t kLineFloats = 16;
 
 // ReLU and dropout commute, so their order does not matter; two dropouts need two masks.
 bool try_absorb(LayerTraits& host, const LayerTraits& guest) {
@@ -34,13 +34,6 @@ std::vector<Node> absorb_activations(std::vector<Node> nodes) {
     }
   }
   return kept;
-}
-
-// Wide rows start on cache lines, and avoid the strides that would map a column to a few cache sets.
-size_t padded_stride(uint64_t columns) {
-  if (columns < kLineFloats) return columns;
-  const uint64_t stride = round_up(columns, kLineFloats);
-  return stride % 256 == 0 ? stride + kLineFloats : stride;
 }
 
 // Goes from the last stage, so that a concatenation has its place before its inputs get theirs inside it. An input

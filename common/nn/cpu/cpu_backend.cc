@@ -1,29 +1,12 @@
 #include "common/nn/cpu/cpu_backend.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
-#include "common/base/error.h"
 #include "common/base/units.h"
 
 namespace cistern::nn {
 namespace cpu {
-
-std::shared_ptr<float> CpuBackend::allocate(size_t floats) {
-  constexpr size_t kHugePage = 2 * kMiB;
-  const size_t bytes = std::max<size_t>(floats, 1) * sizeof(float);
-  const size_t alignment = bytes >= kHugePage ? kHugePage : 64;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, bytes) != 0) {
-    throw Error("cannot allocate {} for the model's activations; lower train.batch_size", format_bytes(bytes));
-  }
-  // Only a hint: walking down a column touches a small page for each row.
-  if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
-  return {static_cast<float*>(memory), std::free};
-}
 
 DeviceStep CpuBackend::begin(const Step& step) {
   step_ = step;

@@ -4,6 +4,7 @@
 
 #include "common/nn/backend.h"
 #include "common/nn/cpu/kernels.h"
+#include "common/nn/cpu/memory.h"
 #include "common/nn/cpu/workers.h"
 
 namespace cistern::nn::cpu {
@@ -13,7 +14,7 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(size_t threads) : workers_(threads) {}
 
-  std::shared_ptr<float> allocate(size_t floats) override;
+  std::shared_ptr<float> allocate(size_t floats) override { return allocate_floats(floats); }
   DeviceStep begin(const Step& step) override;
   double finish() override { return loss_; }
 

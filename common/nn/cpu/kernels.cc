@@ -1,6 +1,6 @@
 #include "common/nn/cpu/kernels.h"
 
-#include <algorithm>
+#include "common/nn/stride.h"
 
 // A CPU without AVX2 gets the portable code.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
@@ -80,18 +80,19 @@ void multiply_add(const float* x, const float* scale, const float* offset, float
   });
 }
 
-// The compiler vectorises this for each target, which keeps the mask's definition in one place.
+// dropout_keeps, for a vector of columns at a time.
 HWY_INLINE void drop(Dropout dropout, uint32_t row_key, uint32_t first_column, const float* x, float* y, bool add,
-                     uint32_t n) {
-  if (add) {
-#pragma omp simd
-    for (size_t i = 0; i < n; ++i)
-      y[i] += x[i] * (static_cast<float>(dropout_keeps(row_key, first_column + i, dropout.threshold)) * dropout.scale);
-  } else {
-#pragma omp simd
-    for (size_t i = 0; i < n; ++i)
-      y[i] = x[i] * (static_cast<float>(dropout_keeps(row_key, first_column + i, dropout.threshold)) * dropout.scale);
-  }
+                     size_t n) {
+  for_vectors(n, [=](auto d, size_t i) HWY_ATTR {
+    const hn::RebindToUnsigned<decltype(d)> u;
+    const auto columns = hn::Add(hn::Iota(u, 0), hn::Set(u, first_column + i));
+    auto bits = hn::Add(hn::Set(u, row_key), hn::Mul(columns, hn::Set(u, 0x9e3779b9U)));
+    bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<16>(bits)), hn::Set(u, 0x85ebca6bU));
+    bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<13>(bits)), hn::Set(u, 0xc2b2ae35U));
+    const auto dropped = hn::Lt(hn::Xor(bits, hn::ShiftRight<16>(bits)), hn::Set(u, dropout.threshold));
+    const auto factor = hn::IfThenZeroElse(hn::RebindMask(d, dropped), hn::Set(d, dropout.scale));
+    hn::StoreU(hn::MulAdd(hn::LoadU(d, x + i), factor, add ? hn::LoadU(d, y + i) : hn::Zero(d)), d, y + i);
+  });
 }
 
 void activate(const Activation& activation, uint64_t seed, const Matrix& x, const float* bias, const Matrix& y,
@@ -136,50 +137,61 @@ void activate_backward(const Activation& activation, uint64_t seed, const Matrix
   }
 }
 
-HWY_INLINE float pooling_scale(const Lookup& lookup, uint32_t ids) {
-  return lookup.mean && ids > 1 ? 1 / static_cast<float>(ids) : 1;
+// Neither a table's rows nor a column of a wide matrix come in an order that the hardware would foresee.
+constexpr uint32_t kLookAhead = 16;
+
+HWY_INLINE void prefetch(const float* values, size_t n) {
+  for (size_t i = 0; i < n; i += kLineFloats) __builtin_prefetch(values + i);
 }
 
-void gather(const Lookup& lookup, const data::Slot& slot, const float* table, const Matrix& y, Range rows) {
+// Calls `work(cell, ids, count, scale)` for each of the lookup's cells in `rows`, having prefetched for later ones.
+template <typename Work>
+HWY_INLINE void for_cells(const Lookup& lookup, const data::Slot& slot, const float* table, const Matrix& matrix,
+                          Range rows, const Work& work) {
   const size_t dim = lookup.dim;
-  const size_t stride = y.stride;
+  const size_t stride = matrix.stride;
   const uint32_t* ids = slot.ids.data();
-  float* out = y.row(rows.first) + lookup.column;
+  float* cell = matrix.row(rows.first) + lookup.column;
   if (slot.offsets.empty()) {
-    for (uint32_t row = rows.first; row < rows.end(); ++row, out += stride) {
-      const float* in = table + ids[row] * dim;
-      for_vectors(dim, [=](auto d, size_t i) HWY_ATTR { hn::StoreU(hn::LoadU(d, in + i), d, out + i); });
+    for (uint32_t row = rows.first; row < rows.end(); ++row, cell += stride) {
+      if (row + kLookAhead < rows.end()) {
+        prefetch(cell + kLookAhead * stride, dim);
+        prefetch(table + ids[row + kLookAhead] * dim, dim);
+      }
+      work(cell, ids + row, 1, 1.0F);
     }
     return;
   }
-  for (uint32_t row = rows.first; row < rows.end(); ++row, out += stride) {
-    const uint32_t begin = slot.offsets[row];
-    const uint32_t end = slot.offsets[row + 1];
-    const float scale = pooling_scale(lookup, end - begin);
-    for_vectors(dim, [=](auto d, size_t i) HWY_ATTR {
-      auto sum = hn::Zero(d);
-      for (uint32_t at = begin; at < end; ++at) sum = hn::Add(sum, hn::LoadU(d, table + ids[at] * dim + i));
-      hn::StoreU(hn::Mul(sum, hn::Set(d, scale)), d, out + i);
-    });
+  const uint32_t* offsets = slot.offsets.data();
+  const bool mean = lookup.mean;
+  for (uint32_t row = rows.first; row < rows.end(); ++row, cell += stride) {
+    if (row + kLookAhead < rows.end()) {
+      prefetch(cell + kLookAhead * stride, dim);
+      for (uint32_t at = offsets[row + kLookAhead]; at < offsets[row + kLookAhead + 1]; ++at)
+        prefetch(table + ids[at] * dim, dim);
+    }
+    const uint32_t count = offsets[row + 1] - offsets[row];
+    work(cell, ids + offsets[row], count, mean && count > 1 ? 1 / static_cast<float>(count) : 1.0F);
   }
 }
 
-void scatter(const Lookup& lookup, const data::Slot& slot, float* table, const Matrix& dy, Range rows) {
+HWY_FLATTEN void gather(const Lookup& lookup, const data::Slot& slot, const float* table, const Matrix& y, Range rows) {
   const size_t dim = lookup.dim;
-  const size_t stride = dy.stride;
-  const uint32_t* ids = slot.ids.data();
-  const float* in = dy.row(rows.first) + lookup.column;
-  if (slot.offsets.empty()) {
-    for (uint32_t row = rows.first; row < rows.end(); ++row, in += stride)
-      add_scaled(1, in, table + ids[row] * dim, dim);
-    return;
-  }
-  for (uint32_t row = rows.first; row < rows.end(); ++row, in += stride) {
-    const uint32_t begin = slot.offsets[row];
-    const uint32_t end = slot.offsets[row + 1];
-    const float scale = pooling_scale(lookup, end - begin);
-    for (uint32_t at = begin; at < end; ++at) add_scaled(scale, in, table + ids[at] * dim, dim);
-  }
+  for_cells(lookup, slot, table, y, rows, [=](float* cell, const uint32_t* ids, uint32_t count, float scale) HWY_ATTR {
+    for_vectors(dim, [=](auto d, size_t i) HWY_ATTR {
+      auto sum = hn::Zero(d);
+      for (uint32_t at = 0; at < count; ++at) sum = hn::Add(sum, hn::LoadU(d, table + ids[at] * dim + i));
+      hn::StoreU(hn::Mul(sum, hn::Set(d, scale)), d, cell + i);
+    });
+  });
+}
+
+HWY_FLATTEN void scatter(const Lookup& lookup, const data::Slot& slot, float* table, const Matrix& dy) {
+  const size_t dim = lookup.dim;
+  for_cells(lookup, slot, table, dy, {0, dy.rows},
+            [=](const float* cell, const uint32_t* ids, uint32_t count, float scale) HWY_ATTR {
+              for (uint32_t at = 0; at < count; ++at) add_scaled(scale, cell, table + ids[at] * dim, dim);
+            });
 }
 
 const Kernels* target_kernels() {

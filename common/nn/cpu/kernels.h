@@ -33,7 +33,7 @@ struct Kernels {
                             const Sink& dx, Range rows);
 
   void (*gather)(const Lookup& lookup, const data::Slot& slot, const float* table, const Matrix& y, Range rows);
-  void (*scatter)(const Lookup& lookup, const data::Slot& slot, float* table, const Matrix& dy, Range rows);
+  void (*scatter)(const Lookup& lookup, const data::Slot& slot, float* table, const Matrix& dy);
 };
 
 /// Those for the best instruction set of this CPU.

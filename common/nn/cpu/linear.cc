@@ -3,41 +3,73 @@
 #include "common/base/units.h"
 #include "common/nn/cpu/cpu_backend.h"
 #include "common/nn/cpu/gemm.h"
+#include "common/nn/stride.h"
 
 namespace cistern::nn::cpu {
 namespace {
 
-constexpr uint32_t kTileRows = 512;
-constexpr uint32_t kTileColumns = 512;
-constexpr uint32_t kWeightTile = 512;
-constexpr uint32_t kWeightTasks = 24;
-constexpr uint32_t kPartRows = 256;
+// Each product gives at most a square of this side. Larger ones measured no faster, and make oneDNN map memory.
+constexpr uint32_t kTile = 256;
+// A weight's gradient is cut into about so many tasks, as long as adding the parts stays cheap beside the products.
+constexpr uint32_t kWeightTasks = 64;
+constexpr uint32_t kPartRowsPerTile = 256;
+constexpr uint32_t kAmplePartRows = 3072;
 
 Matrix block(const Matrix& matrix, Range rows, Range columns) {
   return matrix.row_range(rows.first, rows.count).column_range(columns.first, columns.count);
 }
 
-Range all(uint32_t length) { return {0, length}; }
-
 Matrix weight_shaped(const Linear& op, const float* data) {
   return {const_cast<float*>(data), op.y.columns, op.x.columns, op.x.columns};
 }
 
-// Covers a result with tiles that depend on its shape alone.
-template <typename Work>
-void for_tiles(Workers& workers, const Matrix& result, const Work& work) {
-  const Tiling rows(result.rows, kTileRows);
-  const Tiling columns(result.columns, kTileColumns);
-  workers.for_each(rows.size() * columns.size(),
-                   [&](size_t task) { work(rows[task / columns.size()], columns[task % columns.size()]); });
+// Copies columns of `source`, or of its transpose, to fill `panel`.
+void fill_panel(const Matrix& source, Transpose form, uint32_t first_column, const Matrix& panel, Range rows) {
+  if (form == Transpose::kNo) {
+    for (uint32_t row = rows.first; row < rows.end(); ++row) {
+      std::copy_n(source.row(row) + first_column, panel.columns, panel.row(row));
+    }
+    return;
+  }
+  for (uint32_t column = 0; column < panel.columns; ++column) {
+    const float* in = source.row(first_column + column);
+    for (uint32_t row = rows.first; row < rows.end(); ++row) panel.row(row)[column] = in[row];
+  }
+}
+
+// result = a times the weight or its transpose, in tiles that depend on the shapes alone. `finish(rows, columns)`
+// gets each tile while it is in the cache. The weight is first laid out in panels, one for each column of tiles:
+// read in place, a weight with rows of 1,024 floats falls into a few cache sets and halves the speed.
+template <typename Finish>
+void multiply(Workers& workers, const Matrix& a, const Matrix& weight, Transpose form, const Sink& result,
+              const Finish& finish) {
+  const Tiling rows(a.rows, kTile);
+  const Tiling columns(result.matrix.columns, kTile);
+  const size_t stride = padded_stride(columns[0].count);
+  float* panels = workers.parts(columns.size(), a.columns * stride);
+  const auto panel = [&](size_t tile) {
+    return Matrix{panels + tile * a.columns * stride, a.columns, columns[tile].count, stride};
+  };
+  workers.for_rows(a.columns, result.matrix.columns, [&](Range depth) {
+    for (size_t tile = 0; tile < columns.size(); ++tile)
+      fill_panel(weight, form, columns[tile].first, panel(tile), depth);
+  });
+  workers.for_each(rows.size() * columns.size(), [&](size_t task) {
+    const Range row_range = rows[task / columns.size()];
+    const size_t tile = task % columns.size();
+    gemm(a.row_range(row_range.first, row_range.count), Transpose::kNo, panel(tile), Transpose::kNo,
+         {block(result.matrix, row_range, columns[tile]), result.add});
+    finish(row_range, columns[tile]);
+  });
 }
 
 // dz^T x sums over the batch. A small weight has few tiles, so the batch is cut too and the parts are added.
 void weight_gradient(Workers& workers, const Linear& op, const Matrix& dz) {
-  const Tiling units(op.y.columns, kWeightTile);
-  const Tiling inputs(op.x.columns, kWeightTile);
+  const Tiling units(op.y.columns, kTile);
+  const Tiling inputs(op.x.columns, kTile);
   const size_t tiles = units.size() * inputs.size();
-  const Tiling batch(dz.rows, std::max<uint32_t>(kPartRows, divide_up(dz.rows, divide_up(kWeightTasks, tiles))));
+  const size_t part_rows = std::min<size_t>(kPartRowsPerTile * tiles, kAmplePartRows);
+  const Tiling batch(dz.rows, std::max<uint32_t>(part_rows, divide_up(dz.rows, divide_up(kWeightTasks, tiles))));
   const size_t size = size_t{op.y.columns} * op.x.columns;
   float* parts = batch.size() == 1 ? op.weight.gradient : workers.parts(batch.size(), size);
   workers.for_each(batch.size() * tiles, [&](size_t task) {
@@ -53,11 +85,7 @@ void weight_gradient(Workers& workers, const Linear& op, const Matrix& dz) {
 }  // namespace
 
 void CpuBackend::linear(const Linear& op) {
-  const Matrix weight = weight_shaped(op, op.weight.value);
-  const Range inputs = all(op.x.columns);
-  for_tiles(workers_, op.y, [&](Range rows, Range units) {
-    gemm(block(op.x, rows, inputs), Transpose::kNo, block(weight, units, inputs), Transpose::kYes,
-         {block(op.y, rows, units)});
+  multiply(workers_, op.x, weight_shaped(op, op.weight.value), Transpose::kYes, {op.y}, [&](Range rows, Range units) {
     const Matrix y = op.y.column_range(units.first, units.count);
     simd_.activate(op.activation, step_.seed, y, op.bias.value + units.first, y, rows, units.first);
   });
@@ -72,13 +100,7 @@ void CpuBackend::linear_backward(const Linear& op, const Matrix& dy, const Sink&
   });
   if (op.bias.gradient != nullptr) std::copy_n(bias_gradient, dy.columns, op.bias.gradient);
   if (op.weight.gradient != nullptr) weight_gradient(workers_, op, dy);
-  if (!dx.wanted()) return;
-  const Matrix weight = weight_shaped(op, op.weight.value);
-  const Range units = all(dy.columns);
-  for_tiles(workers_, dx.matrix, [&](Range rows, Range inputs) {
-    gemm(block(dy, rows, units), Transpose::kNo, block(weight, units, inputs), Transpose::kNo,
-         {block(dx.matrix, rows, inputs), dx.add});
-  });
+  if (dx.wanted()) multiply(workers_, dy, weight_shaped(op, op.weight.value), Transpose::kNo, dx, [](Range, Range) {});
 }
 
 }  // namespace cistern::nn::cpu

@@ -8,6 +8,7 @@
 
 #include "common/base/units.h"
 #include "common/nn/cpu/kernels.h"
+#include "common/nn/cpu/memory.h"
 
 namespace cistern::nn::cpu {
 namespace {
@@ -76,8 +77,11 @@ float* Workers::sum_rows(uint32_t rows, size_t columns, size_t width, const std:
 }
 
 float* Workers::parts(size_t count, size_t width) {
-  if (parts_.size() < count * width) parts_.resize(count * width);
-  return parts_.data();
+  if (parts_floats_ < count * width) {
+    parts_ = allocate_floats(count * width);
+    parts_floats_ = count * width;
+  }
+  return parts_.get();
 }
 
 void Workers::add_parts(size_t count, size_t width, float* total) {
@@ -86,9 +90,9 @@ void Workers::add_parts(size_t count, size_t width, float* total) {
   for_each(divide_up(width, kChunk), [&](size_t chunk) {
     const size_t first = chunk * kChunk;
     const size_t length = std::min(kChunk, width - first);
-    if (total != parts_.data()) std::copy_n(parts_.data() + first, length, total + first);
+    if (total != parts_.get()) std::copy_n(parts_.get() + first, length, total + first);
     for (size_t part = 1; part < count; ++part)
-      simd.add_scaled(1, &parts_[part * width + first], total + first, length);
+      simd.add_scaled(1, parts_.get() + part * width + first, total + first, length);
   });
 }
 

@@ -3,8 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <span>
-#include <vector>
+#include <memory>
 
 #include "common/base/thread_pool.h"
 
@@ -66,7 +65,8 @@ class Workers {
 
  private:
   ThreadPool pool_;
-  std::vector<float> parts_;
+  std::shared_ptr<float> parts_;
+  size_t parts_floats_ = 0;
 };
 
 }  // namespace cistern::nn::cpu

@@ -2,20 +2,47 @@
 
 #include <cmath>
 
+#include "common/nn/cpu/kernels.h"
 #include "tests/common/nn/suites/reference.h"
 #include "tests/common/nn/suites/suites.h"
 
 namespace cistern::nn::testing {
 namespace {
 
+// While it lives, Highway sees only the instructions that every CPU of this family has.
+struct PortableOnly {
+  PortableOnly() { limit_to(HWY_STATIC_TARGET); }
+  ~PortableOnly() { limit_to(0); }
+
+  static void limit_to(int64_t targets) {
+    hwy::SetSupportedTargetsForTest(targets);
+    hwy::GetChosenTarget().DeInit();
+  }
+};
+
 // A back end keeps the kernels that it was made with.
 std::unique_ptr<Backend> portable_backend(const Job& /*job*/) {
-  hwy::SetSupportedTargetsForTest(HWY_STATIC_TARGET);
-  hwy::GetChosenTarget().DeInit();
-  std::unique_ptr<Backend> backend = make_cpu_backend(1);
-  hwy::SetSupportedTargetsForTest(0);
-  hwy::GetChosenTarget().DeInit();
-  return backend;
+  const PortableOnly portable;
+  return make_cpu_backend(1);
+}
+
+TEST(CpuBackend, ChoosesItsKernelsAtRunTime) {
+  if ((hwy::SupportedTargets() & HWY_AVX2) == 0 || HWY_STATIC_TARGET <= HWY_AVX2) {
+    GTEST_SKIP() << "needs a CPU with AVX2 and a build that does not assume it";
+  }
+  const cpu::Kernels* best = &cpu::kernels();
+  const PortableOnly portable;
+  EXPECT_NE(&cpu::kernels(), best);
+}
+
+TEST(CpuBackend, GivesTheSameBitsWhereverItsInputsLie) {
+  const Job job = make_job(3, 5, "model: {embedding_dim: 13, mlp: [70, 1, 33], batch_norm: true}");
+  const auto model = make_model(job, make_cpu_backend(1));
+  for (const uint32_t rows : {1, 100}) {
+    const Scenario scenario(job, rows, 1);
+    const Outcome first = scenario.run(*model, 0);
+    for (size_t shift = 1; shift < 16; ++shift) EXPECT_TRUE(scenario.run(*model, shift) == first) << shift;
+  }
 }
 
 TEST(CpuBackend, GivesTheSameBitsWithAnyNumberOfThreads) {

@@ -44,19 +44,20 @@ void draw_ids(const Job& job, data::Batch& batch, Random& random) {
   }
 }
 
-// Floats that start one float into their allocation and end with it.
-class Misaligned {
+// Floats that start `shift` floats into their allocation and end with it.
+class Shifted {
  public:
-  explicit Misaligned(size_t size) : values_(size + 1, std::numeric_limits<float>::quiet_NaN()) {}
-  explicit Misaligned(const std::vector<float>& values) : Misaligned(values.size()) {
-    std::ranges::copy(values, values_.begin() + 1);
+  Shifted(size_t size, size_t shift) : values_(size + shift, std::numeric_limits<float>::quiet_NaN()), shift_(shift) {}
+  Shifted(const std::vector<float>& values, size_t shift) : Shifted(values.size(), shift) {
+    std::ranges::copy(values, span().begin());
   }
 
-  std::span<float> span() { return std::span(values_).subspan(1); }
-  std::vector<double> widened() const { return {values_.begin() + 1, values_.end()}; }
+  std::span<float> span() { return std::span(values_).subspan(shift_); }
+  std::vector<double> widened() const { return {values_.begin() + shift_, values_.end()}; }
 
  private:
   std::vector<float> values_;
+  size_t shift_;
 };
 
 double largest(std::span<const double> values) {
@@ -99,12 +100,12 @@ size_t Scenario::start_of(const std::string& tensor) const {
   throw Error("the model has no tensor {}", quote(tensor));
 }
 
-Outcome Scenario::run(Model& model) const {
-  Misaligned row_values(rows);
-  Misaligned weight_values(weights);
-  Misaligned row_gradients(rows.size());
-  Misaligned weight_gradients(weights.size());
-  Misaligned logits(batch.rows);
+Outcome Scenario::run(Model& model, size_t shift) const {
+  Shifted row_values(rows, shift);
+  Shifted weight_values(weights, shift);
+  Shifted row_gradients(rows.size(), shift);
+  Shifted weight_gradients(weights.size(), shift);
+  Shifted logits(batch.rows, shift);
   const Inputs inputs{row_values.span(), weight_values.span()};
   const double loss = model.train(batch, inputs, seed, {row_gradients.span(), weight_gradients.span()});
   model.score(batch, inputs, logits.span());

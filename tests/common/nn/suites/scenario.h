@@ -28,8 +28,8 @@ struct Scenario {
 
   /// Where a tensor lies in `weights`.
   size_t start_of(const std::string& tensor) const;
-  /// Outputs hold NaN beforehand, and no input or output is aligned to more than a float.
-  Outcome run(Model& model) const;
+  /// Outputs hold NaN beforehand. Inputs and outputs start `shift` floats into their allocations.
+  Outcome run(Model& model, size_t shift = 1) const;
 
   Job job;
   ModelPlan plan;

@@ -97,6 +97,7 @@ TEST_P(LayerSuite, Linear) {
 TEST_P(LayerSuite, LinearWithManyRowsInputsOrUnits) {
   check(GetParam(), on_embedding("{type: linear, units: 19}", {.rows = 1100, .dim = 9}));
   check(GetParam(), on_embedding("{type: linear, units: 70}", {.rows = 35, .dim = 555}));
+  check(GetParam(), on_embedding("{type: linear, units: 5}", {.rows = 530, .dim = 135}));
   check(GetParam(), on_embedding("{type: linear, units: 1100}, {type: dropout}", {.rows = 35}));
 }
 
