@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "common/base/hash.h"
@@ -37,6 +38,16 @@ std::optional<Key> parse_integer(std::string_view text) {
   if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
   if (negative && magnitude > uint64_t{1} << 63) return std::nullopt;
   return negative ? 0 - magnitude : magnitude;
+}
+
+/// Settles most hashed ids, such as hexadecimal ones, without a branch for each letter: from 8 bytes on, a byte of 64
+/// or more among the first 8 rules out a number, and ends that are printable ASCII leave nothing to trim.
+bool is_plainly_text(std::string_view cell) {
+  uint64_t head = 0;
+  if (cell.size() < sizeof head) return false;
+  std::memcpy(&head, cell.data(), sizeof head);
+  return (head & 0xc0c0c0c0c0c0c0c0) != 0 && static_cast<int8_t>(cell.front()) > ' ' &&
+         static_cast<int8_t>(cell.back()) > ' ';
 }
 
 template <typename Float>
@@ -88,6 +99,7 @@ Key key_of(std::string_view text) {
 }
 
 void add_ids(std::string_view cell, std::string_view separator, IdColumn& column) {
+  if (separator.empty() && is_plainly_text(cell)) return column.add(hash_bytes(cell));
   cell = trim(cell);
   if (is_missing(cell)) return;
   if (separator.empty()) return column.add(key_of(cell));

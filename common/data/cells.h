@@ -27,6 +27,18 @@ void add_id(float number, IdColumn& column);
 /// The number, 1 or 0 for a word such as true or no, NaN for a missing value, and nothing for other text.
 std::optional<double> parse_number(std::string_view cell);
 
+/// The quick way through the commonest dense cell: at most 9 digits, or none for 0. Returns false for any other.
+inline bool parse_count(std::string_view cell, float& value) {
+  if (cell.size() > 9) return false;
+  uint32_t count = 0;
+  for (const char letter : cell) {
+    if (letter < '0' || letter > '9') return false;
+    count = 10 * count + (letter - '0');
+  }
+  value = static_cast<float>(count);
+  return true;
+}
+
 /// The dense value for a number, 0 for NaN, and nothing if it does not fit a float.
 inline std::optional<float> dense_value(double number) {
   if (number >= -0x1.fffffep127 && number <= 0x1.fffffep127) return static_cast<float>(number);

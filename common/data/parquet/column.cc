@@ -2,14 +2,14 @@
 
 #include <arrow/util/decimal.h>
 #include <arrow/util/float16.h>
-#include <parquet/column_reader.h>
+#include <parquet/encoding.h>
 #include <parquet/metadata.h>
 
 #include <cmath>
 #include <type_traits>
 
 #include "common/data/cells.h"
-#include "common/data/parquet/page_stream.h"
+#include "common/data/parquet/chunk_pages.h"
 
 namespace cistern::data {
 namespace {
@@ -59,29 +59,19 @@ struct Decimal {
 /// What does not depend on the type of the values: pages, and the levels that mark nulls and the starts of rows.
 class PagedColumn : public ParquetColumn {
  public:
-  PagedColumn(const InputFile& file, const parquet::FileMetaData& metadata, int leaf,
-              const parquet::ReaderProperties& properties)
-      : metadata_(metadata),
-        properties_(properties),
-        leaf_(leaf),
-        type_(*metadata.schema()->Column(leaf)),
-        stream_(std::make_shared<PageStream>(file)) {}
+  PagedColumn(const ParquetFile& file, int leaf) : file_(file), leaf_(leaf) {}
 
   void seek(int row_group, uint64_t entry) final {
-    const auto group = metadata_.RowGroup(row_group);
-    const auto chunk = group->ColumnChunk(leaf_);
-    const int64_t dictionary = chunk->has_dictionary_page() ? chunk->dictionary_page_offset() : 0;
-    const int64_t data = chunk->data_page_offset();
-    stream_->seek(dictionary > 0 && dictionary < data ? dictionary : data);
-    const bool always_compressed =
-        metadata_.writer_version().VersionLt(parquet::ApplicationVersion::PARQUET_CPP_10353_FIXED_VERSION());
-    auto pages = parquet::PageReader::Open(stream_, chunk->num_values(), chunk->compression(), properties_, type_,
-                                           always_compressed);
-    to_skip_ = entry;
-    if (entry > 0) pages->set_data_page_filter([this](const auto& page) { return pass_page(page.num_values); });
-    reader_ = parquet::ColumnReader::Make(&type_, std::move(pages), properties_.memory_pool());
-    reader_->HasNext();
-    if (const int64_t rest = std::exchange(to_skip_, 0); rest > 0 && skip(rest) != rest) fail_as_short();
+    auto pages = std::make_unique<ChunkPages>(file_, stream_, row_group, leaf_, entry,
+                                              [this](const auto& page) { return decode_dictionary(page); });
+    pages_ = pages.get();
+    reader_ = parquet::ColumnReader::Make(&type_, std::move(pages), file_.properties.memory_pool());
+    if (!reader_->HasNext()) fail_as_short();
+    for (int64_t left = pages_->take_entries_to_skip(); left > 0;) {
+      const int64_t skipped = skip(left);
+      if (skipped == 0) fail_as_short();
+      left -= skipped;
+    }
     block_start_ = entry;
     entries_ = next_entry_ = 0;
   }
@@ -89,16 +79,22 @@ class PagedColumn : public ParquetColumn {
   uint64_t entry() const final { return block_start_ + next_entry_; }
 
  protected:
+  virtual std::shared_ptr<Dictionary> decode_dictionary(const parquet::DictionaryPage& page) = 0;
+  /// Passes at most so many entries of the current page, and returns their number.
   virtual int64_t skip(int64_t entries) = 0;
-  virtual int64_t decode(int64_t entries, int16_t* definitions, int16_t* repetitions, int64_t& values) = 0;
+  /// Fills the block from the current page. Returns the number of entries.
+  virtual int64_t decode(int64_t& values) = 0;
 
   /// Makes sure that the block has an entry left. Returns false at the end of the row group.
   bool refill() {
     if (next_entry_ < entries_) return true;
     block_start_ += entries_;
     int64_t values = 0;
-    entries_ = decode(kBlock, definitions_.data(), repetitions_.data(), values);
+    entries_ = reader_->HasNext() ? decode(values) : 0;
     has_nulls_ = values < static_cast<int64_t>(entries_);
+    if (has_nulls_ && std::count(definitions_.begin(), definitions_.begin() + entries_, defined_) != values) {
+      throw parquet::ParquetException("a page has fewer values than it claims");
+    }
     next_entry_ = next_value_ = 0;
     return entries_ > 0;
   }
@@ -113,45 +109,98 @@ class PagedColumn : public ParquetColumn {
   bool take_entry() { return definitions_[next_entry_++] == defined_ || !has_nulls_; }
   bool row_goes_on() { return is_list_ && refill() && repetitions_[next_entry_] != 0; }
 
-  const parquet::FileMetaData& metadata_;
-  const parquet::ReaderProperties& properties_;
+  const ParquetFile file_;
   const int leaf_;
-  const parquet::ColumnDescriptor& type_;
+  const parquet::ColumnDescriptor& type_ = *file_.metadata.schema()->Column(leaf_);
   const bool is_list_ = type_.max_repetition_level() > 0;
   const int16_t defined_ = type_.max_definition_level();
   std::shared_ptr<parquet::ColumnReader> reader_;
+  ChunkPages* pages_ = nullptr;  ///< `reader_` owns it.
+  std::array<int16_t, kBlock> definitions_{};
+  std::array<int16_t, kBlock> repetitions_{};
   size_t next_entry_ = 0;
   size_t next_value_ = 0;
   bool has_nulls_ = false;
 
  private:
-  bool pass_page(int64_t entries) {
-    if (to_skip_ == 0 || entries > to_skip_) return false;
-    to_skip_ -= entries;
-    stream_->drop_next_read();
-    return true;
-  }
-
   [[noreturn]] void fail_as_short() const {
     throw parquet::ParquetException("the column ", type_.path()->ToDotString(), " has fewer rows than its row group");
   }
 
-  std::shared_ptr<PageStream> stream_;
-  int64_t to_skip_ = 0;
+  std::shared_ptr<PageStream> stream_ = std::make_shared<PageStream>(file_.input);
   uint64_t block_start_ = 0;
   size_t entries_ = 0;
-  std::array<int16_t, kBlock> definitions_{};
-  std::array<int16_t, kBlock> repetitions_{};
+};
+
+/// Decodes values as they are stored, looking up those that a dictionary holds.
+template <typename Stored>
+class StoredColumn : public PagedColumn {
+ public:
+  using PagedColumn::PagedColumn;
+
+ protected:
+  using Raw = typename Stored::c_type;
+
+  std::array<Raw, kBlock> values_{};
+
+ private:
+  struct Values final : Dictionary {
+    std::vector<uint8_t> page;  ///< Only where the values point into it.
+    std::unique_ptr<Raw[]> values;
+    uint32_t count = 0;
+  };
+
+  parquet::TypedColumnReader<Stored>& reader() { return static_cast<parquet::TypedColumnReader<Stored>&>(*reader_); }
+
+  std::shared_ptr<Dictionary> decode_dictionary(const parquet::DictionaryPage& page) final {
+    const int count = page.num_values();
+    if (count < 0 || count > page.size()) throw parquet::ParquetException("a dictionary claims ", count, " values");
+    auto dictionary = std::make_shared<Values>();
+    if (!std::is_arithmetic_v<Raw>) dictionary->page.assign(page.data(), page.data() + page.size());
+    dictionary->values = std::make_unique_for_overwrite<Raw[]>(count);
+    const auto decoder = parquet::MakeTypedDecoder<Stored>(parquet::Encoding::PLAIN, &type_);
+    decoder->SetData(count, std::is_arithmetic_v<Raw> ? page.data() : dictionary->page.data(), page.size());
+    dictionary->count = decoder->Decode(dictionary->values.get(), count);
+    dictionary->bytes = sizeof(Values) + dictionary->page.size() + count * sizeof(Raw);
+    return dictionary;
+  }
+
+  int64_t decode_indices(int64_t entries, int64_t& values) {
+    return reader().ReadBatchWithDictionary(entries, definitions_.data(), repetitions_.data(), indices_.data(), &values,
+                                            nullptr, nullptr);
+  }
+
+  int64_t skip(int64_t entries) final {
+    int64_t values = 0;
+    return pages_->dictionary() ? decode_indices(std::min<int64_t>(entries, kBlock), values) : reader().Skip(entries);
+  }
+
+  int64_t decode(int64_t& values) final {
+    const auto* dictionary = static_cast<const Values*>(pages_->dictionary());
+    if (!dictionary)
+      return reader().ReadBatch(kBlock, definitions_.data(), repetitions_.data(), values_.data(), &values);
+    const int64_t entries = decode_indices(kBlock, values);
+    Raw* to = values_.data();
+    for (const uint32_t index : std::span(indices_.data(), values)) {
+      if (index >= dictionary->count) throw parquet::ParquetException("an index lies outside its dictionary");
+      *to++ = dictionary->values[index];
+    }
+    return entries;
+  }
+
+  std::array<int32_t, kBlock> indices_{};
 };
 
 template <typename Stored, typename Meaning>
-class TypedColumn final : public PagedColumn {
+class TypedColumn final : public StoredColumn<Stored> {
+  using Base = StoredColumn<Stored>;
+  using Base::available, Base::take_entry, Base::row_goes_on;
+  using Base::values_, Base::next_value_, Base::next_entry_, Base::has_nulls_, Base::is_list_;
   using Value = std::invoke_result_t<Meaning, typename Stored::c_type>;
   static constexpr bool kIsText = std::is_same_v<Value, std::string_view>;
 
  public:
-  template <typename... Args>
-  explicit TypedColumn(Meaning meaning, const Args&... args) : PagedColumn(args...), meaning_(std::move(meaning)) {}
+  TypedColumn(const ParquetFile& file, int leaf, Meaning meaning) : Base(file, leaf), meaning_(std::move(meaning)) {}
 
   void read_numbers(std::span<double> numbers, std::string (*complain)(std::string_view)) override {
     for (size_t row = 0; row < numbers.size();) {
@@ -184,14 +233,6 @@ class TypedColumn final : public PagedColumn {
   }
 
  private:
-  parquet::TypedColumnReader<Stored>& reader() { return static_cast<parquet::TypedColumnReader<Stored>&>(*reader_); }
-
-  int64_t skip(int64_t entries) override { return reader().Skip(entries); }
-
-  int64_t decode(int64_t entries, int16_t* definitions, int16_t* repetitions, int64_t& values) override {
-    return reader().ReadBatch(entries, definitions, repetitions, values_.data(), &values);
-  }
-
   /// For a block without nulls.
   template <typename Out>
   void take_values(std::span<Out> out) {
@@ -223,18 +264,16 @@ class TypedColumn final : public PagedColumn {
   }
 
   Meaning meaning_;
-  std::array<typename Stored::c_type, kBlock> values_{};
 };
 
 }  // namespace
 
-std::unique_ptr<ParquetColumn> open_column(const InputFile& file, const parquet::FileMetaData& metadata, int leaf,
-                                           const parquet::ReaderProperties& properties) {
+std::unique_ptr<ParquetColumn> open_column(const ParquetFile& file, int leaf) {
   using namespace parquet;
   const auto make = [&]<typename Stored, typename Meaning>(Stored, Meaning meaning) -> std::unique_ptr<ParquetColumn> {
-    return std::make_unique<TypedColumn<Stored, Meaning>>(std::move(meaning), file, metadata, leaf, properties);
+    return std::make_unique<TypedColumn<Stored, Meaning>>(file, leaf, std::move(meaning));
   };
-  const ColumnDescriptor& type = *metadata.schema()->Column(leaf);
+  const ColumnDescriptor& type = *file.metadata.schema()->Column(leaf);
   const LogicalType& logical = *type.logical_type();
   if (type.max_repetition_level() > 1 || logical.is_interval()) return nullptr;
   if (logical.is_decimal() && type.type_precision() > kMaxDecimalDigits) return nullptr;

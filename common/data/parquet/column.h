@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "common/data/input_file.h"
+#include "common/data/parquet/dictionary_cache.h"
 #include "common/data/rows.h"
 
 namespace parquet {
@@ -15,6 +16,15 @@ class ReaderProperties;
 }  // namespace parquet
 
 namespace cistern::data {
+
+/// What the columns of an open file share. All of it must outlive their use.
+struct ParquetFile {
+  const InputFile& input;
+  const parquet::FileMetaData& metadata;
+  const parquet::ReaderProperties& properties;
+  DictionaryCache& dictionaries;
+  uint64_t identity = 0;  ///< Tells it from other files in `dictionaries`.
+};
 
 /// A cell that cannot be used. The catcher knows the file, the column and the first row of the call.
 struct CellFault {
@@ -28,7 +38,7 @@ class ParquetColumn {
  public:
   virtual ~ParquetColumn() = default;
 
-  /// Goes to an entry that starts a row. Of the pages before it, only the dictionary is decoded.
+  /// Goes to an entry that starts a row. The data pages before it are not decoded.
   virtual void seek(int row_group, uint64_t entry) = 0;
   /// The entry at which the next row starts.
   virtual uint64_t entry() const = 0;
@@ -38,8 +48,7 @@ class ParquetColumn {
   virtual void read_ids(size_t rows, std::string_view separator, IdColumn& ids) = 0;
 };
 
-/// The arguments must outlive the result. Returns null if the column's type holds neither numbers nor ids.
-std::unique_ptr<ParquetColumn> open_column(const InputFile& file, const parquet::FileMetaData& metadata, int leaf,
-                                           const parquet::ReaderProperties& properties);
+/// Returns null if the column's type holds neither numbers nor ids.
+std::unique_ptr<ParquetColumn> open_column(const ParquetFile& file, int leaf);
 
 }  // namespace cistern::data

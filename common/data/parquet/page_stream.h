@@ -22,7 +22,8 @@ class PageStream final : public arrow::io::InputStream {
   /// The page reader passes a page by reading it and dropping the result. This spares that one read.
   void drop_next_read() { dropping_ = true; }
 
-  arrow::Result<std::string_view> Peek(int64_t bytes) override { return look(bytes); }
+  /// Only page headers are peeked at. Few need the 16 KiB that are asked for, and the page reader then asks for more.
+  arrow::Result<std::string_view> Peek(int64_t bytes) override { return look(bytes / 8); }
 
   arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t bytes) override {
     const std::string_view content = std::exchange(dropping_, false) ? "" : look(bytes);

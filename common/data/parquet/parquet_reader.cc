@@ -17,7 +17,7 @@
 namespace cistern::data {
 namespace {
 
-/// For one page and the dictionary of every column that is read.
+/// For one page of every column that is read.
 constexpr int64_t kMaxDecodedBytes = 2 * kGiB;
 constexpr uint64_t kMaxRowsAtOnce = 16384;
 
@@ -107,8 +107,9 @@ class ParquetReader final : public FileReader {
     try {
       action();
     } catch (const parquet::ParquetException& error) {
+      const std::string_view cause = error.what();
       throw BadInput("{} cannot be read as a Parquet file: {}; copy or write it again", path_,
-                     trim(std::string_view(error.what()).substr(0, std::string_view(error.what()).find('\n'))));
+                     cause.substr(0, cause.find('\n')));
     }
   }
 
@@ -142,7 +143,8 @@ class ParquetReader final : public FileReader {
     const size_t index = columns_.size();
     const bool is_list = type.max_repetition_level() > 0;
     const bool is_text = type.physical_type() == parquet::Type::BYTE_ARRAY;
-    auto decoder = open_column(file, *metadata_, leaf, properties_);
+    auto decoder =
+        open_column({file, *metadata_, properties_, dictionaries_, hash_combine(stamp_, hash_bytes(path_))}, leaf);
     if (!decoder || (is_list && !is_sparse(index))) {
       throw BadInput(
           "{}, column {}: its type is {}, but {}; convert it or leave it out of the job", path_, quote(names_[index]),
@@ -229,6 +231,7 @@ class ParquetReader final : public FileReader {
   arrow::ProxyMemoryPool counted_pool_{arrow::system_memory_pool()};
   arrow::CappedMemoryPool pool_{&counted_pool_, kMaxDecodedBytes};
   parquet::ReaderProperties properties_{&pool_};
+  DictionaryCache dictionaries_;
 
   std::string path_;
   uint64_t stamp_ = 0;

@@ -1,4 +1,5 @@
 #include <zlib.h>
+#include <zstd.h>
 
 #include <deque>
 #include <new>
@@ -26,11 +27,9 @@ struct AccessPoint {
 };
 
 std::string pack(const AccessPoint& point) {
-  uLongf size = compressBound(point.window.size());
-  std::string window(size, '\0');
-  if (compress2(reinterpret_cast<Bytef*>(window.data()), &size, point.window.data(), point.window.size(), 1) != Z_OK) {
-    throw std::bad_alloc();
-  }
+  std::string window(ZSTD_compressBound(point.window.size()), '\0');
+  const size_t size = ZSTD_compress(window.data(), window.size(), point.window.data(), point.window.size(), 1);
+  if (ZSTD_isError(size) != 0) throw std::bad_alloc();
   window.resize(size);
   return Packer().number(point.decoded).number(point.encoded).number(point.bits).text(window).bytes();
 }
@@ -39,11 +38,9 @@ AccessPoint unpack(std::string_view bookmark) {
   Unpacker unpacker(bookmark);
   AccessPoint point{unpacker.number(), unpacker.number(), static_cast<int>(unpacker.number() % 8)};
   const std::string_view window = unpacker.text();
-  uLongf size = kWindowBytes;
-  point.window.resize(size);
-  if (uncompress(point.window.data(), &size, reinterpret_cast<const Bytef*>(window.data()), window.size()) != Z_OK) {
-    throw Error("a split's gzip access point is damaged");
-  }
+  point.window.resize(kWindowBytes);
+  const size_t size = ZSTD_decompress(point.window.data(), kWindowBytes, window.data(), window.size());
+  if (ZSTD_isError(size) != 0) throw Error("a split's gzip access point is damaged");
   point.window.resize(size);
   return point;
 }

@@ -50,6 +50,7 @@ class TextReader final : public FileReader {
     uint64_t done = 0;
     for (; done < rows && next_row(); ++done) {
       for (size_t column = 0; column < config_.dense.size(); ++column) {
+        if (float count = 0; parse_count(cell(column), count)) continue;
         dense(column);
         if (marks_.point.empty()) note_point(column);
       }
@@ -84,7 +85,10 @@ class TextReader final : public FileReader {
   uint64_t read(uint64_t rows, Rows& out) override {
     uint64_t done = 0;
     for (; done < rows && next_row(); ++done) {
-      for (size_t column = 0; column < out.dense.size(); ++column) out.dense[column].push_back(dense(column));
+      for (size_t column = 0; column < out.dense.size(); ++column) {
+        float count = 0;
+        out.dense[column].push_back(parse_count(cell(column), count) ? count : dense(column));
+      }
       for (size_t slot = 0; slot < out.sparse.size(); ++slot) read_ids(slot, out.sparse[slot]);
       if (labels_) out.labels.push_back(label());
     }
