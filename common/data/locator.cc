@@ -5,6 +5,9 @@
 namespace cistern::data {
 namespace {
 
+/// Raise it when the layout of a piece, or of any reader's position, changes.
+constexpr uint64_t kLocatorVersion = 1;
+
 [[noreturn]] void fail() { throw Error("a split's locator is damaged; check that all roles run the same version"); }
 
 }  // namespace
@@ -42,6 +45,7 @@ std::string_view Unpacker::text() {
 
 std::string encode_locator(const std::vector<Piece>& pieces) {
   Packer packer;
+  packer.number(kLocatorVersion);
   for (const Piece& piece : pieces) {
     packer.text(piece.path).number(piece.stamp).text(piece.position).number(piece.rows).number(piece.checksum);
   }
@@ -50,7 +54,9 @@ std::string encode_locator(const std::vector<Piece>& pieces) {
 
 std::vector<Piece> decode_locator(std::string_view locator) {
   std::vector<Piece> pieces;
-  for (Unpacker unpacker(locator); !unpacker.done();) {
+  Unpacker unpacker(locator);
+  if (unpacker.number() != kLocatorVersion) fail();
+  while (!unpacker.done()) {
     pieces.push_back({.path = std::string(unpacker.text()),
                       .stamp = unpacker.number(),
                       .position = std::string(unpacker.text()),
