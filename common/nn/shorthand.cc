@@ -38,12 +38,12 @@ class Sketch {
   std::string mlp(std::string top) {
     const ModelConfig& model = job_.model;
     for (size_t index = 0; index < model.mlp.size(); ++index) {
-      const std::string number = std::to_string(index + 1);
-      top = linear("linear" + number, top, model.mlp[index]);
-      if (model.batch_norm) top = add("batch_norm" + number, "batch_norm", {top});
-      top = add("relu" + number, "relu", {top});
-      if (model.dropout != 0)
-        top = add("dropout" + number, "dropout", {top}, {{"rate", {fmt::format("{}", model.dropout)}}});
+      const auto numbered = [&](const char* type) { return fmt::format("{}{}", type, index + 1); };
+      top = linear(numbered("linear"), top, model.mlp[index]);
+      if (model.batch_norm) top = add(numbered("batch_norm"), "batch_norm", {top});
+      top = add(numbered("relu"), "relu", {top});
+      if (model.dropout == 0) continue;
+      top = add(numbered("dropout"), "dropout", {top}, {{"rate", {fmt::format("{}", model.dropout)}}});
     }
     return top;
   }
