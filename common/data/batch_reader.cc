@@ -4,7 +4,7 @@
 #include "common/base/hash.h"
 #include "common/data/batcher.h"
 #include "common/data/dataset.h"
-#include "common/data/file_reader.h"
+#include "common/data/format_reader.h"
 #include "common/data/locator.h"
 
 namespace cistern::data {
@@ -56,8 +56,8 @@ class SplitRows {
   }
 
   std::unique_ptr<InputFile> file_;
-  FileReaders readers_;
-  FileReader* reader_ = nullptr;
+  FormatReaders readers_;
+  FormatReader* reader_ = nullptr;
   std::vector<Piece> pieces_;
   bool labels_ = true;
   size_t piece_ = 0;

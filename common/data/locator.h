@@ -34,9 +34,9 @@ class Unpacker {
 struct Piece {
   std::string path;
   uint64_t stamp = 0;    ///< InputFile::stamp when it was planned.
-  std::string position;  ///< FileReader::position at the first row.
+  std::string position;  ///< FormatReader::position at the first row.
   uint64_t rows = 0;
-  uint64_t checksum = 0;  ///< FileReader::take_checksum over these rows.
+  uint64_t checksum = 0;  ///< FormatReader::take_checksum over these rows.
 };
 
 inline constexpr size_t kMaxLocatorBytes = 1 << 20;

@@ -4,7 +4,7 @@
 #include "common/base/hash.h"
 #include "common/base/text.h"
 #include "common/data/dataset.h"
-#include "common/data/file_reader.h"
+#include "common/data/format_reader.h"
 #include "common/data/locator.h"
 #include "common/data/sources.h"
 
@@ -79,7 +79,7 @@ class Cutter {
   std::vector<Run> splits_;
 };
 
-void cut_file(const InputFile& file, FileReader& reader, uint64_t max_rows, Cutter& cutter) {
+void cut_file(const InputFile& file, FormatReader& reader, uint64_t max_rows, Cutter& cutter) {
   const uint64_t stamp = file.stamp();
   for (bool continues = false; cutter.rows() < max_rows; continues = true) {
     Piece piece{.path = file.path(), .stamp = stamp, .position = reader.position()};
@@ -96,14 +96,14 @@ void cut_file(const InputFile& file, FileReader& reader, uint64_t max_rows, Cutt
 Plan plan_data(const DataConfig& config, const std::vector<std::string>& sources, const PlanOptions& options) {
   if (options.batch_size == 0) throw BadInput("the batch size must be at least 1");
   const uint64_t max_rows = options.max_rows == 0 ? UINT64_MAX : options.max_rows;
-  FileReaders readers(config);
+  FormatReaders readers(config);
   Cutter cutter(options.batch_size);
   uint64_t files = 0;
   for (const std::string& path : find_files(sources)) {
     if (cutter.rows() == max_rows) break;
     ++files;
     const InputFile file(path);
-    FileReader& reader = readers.for_file(file);
+    FormatReader& reader = readers.for_file(file);
     reader.start(file, options.labels);
     cut_file(file, reader, max_rows, cutter);
   }

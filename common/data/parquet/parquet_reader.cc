@@ -10,7 +10,7 @@
 #include "common/base/text.h"
 #include "common/data/cells.h"
 #include "common/data/columns.h"
-#include "common/data/file_reader.h"
+#include "common/data/format_reader.h"
 #include "common/data/locator.h"
 #include "common/data/parquet/column.h"
 
@@ -47,7 +47,7 @@ std::string label_complaint(std::string_view cell) { return LabelRule().complain
 std::string spelled(double number) { return std::isnan(number) ? "" : fmt::format("{}", number); }
 
 /// Planning decodes only the label, dense columns that hold text, and lists, whose entries it must count.
-class ParquetReader final : public FileReader {
+class ParquetReader final : public FormatReader {
  public:
   explicit ParquetReader(const DataConfig& config) : config_(config), names_(wanted_columns(config, true)) {
     properties_.set_page_checksum_verification(true);
@@ -253,7 +253,7 @@ class ParquetReader final : public FileReader {
 
 }  // namespace
 
-std::unique_ptr<FileReader> make_parquet_reader(const DataConfig& config) {
+std::unique_ptr<FormatReader> make_parquet_reader(const DataConfig& config) {
   return std::make_unique<ParquetReader>(config);
 }
 

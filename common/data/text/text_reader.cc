@@ -6,7 +6,7 @@
 #include "common/base/text.h"
 #include "common/data/cells.h"
 #include "common/data/columns.h"
-#include "common/data/file_reader.h"
+#include "common/data/format_reader.h"
 #include "common/data/text/layout.h"
 #include "common/data/text/records.h"
 #include "common/data/text/text_opener.h"
@@ -29,7 +29,7 @@ struct DecimalMarks {
   std::string doubtful_comma;
 };
 
-class TextReader final : public FileReader {
+class TextReader final : public FormatReader {
  public:
   explicit TextReader(const DataConfig& config) : config_(config), names_(wanted_columns(config, true)) {}
 
@@ -207,6 +207,8 @@ class TextReader final : public FileReader {
 
 }  // namespace
 
-std::unique_ptr<FileReader> make_text_reader(const DataConfig& config) { return std::make_unique<TextReader>(config); }
+std::unique_ptr<FormatReader> make_text_reader(const DataConfig& config) {
+  return std::make_unique<TextReader>(config);
+}
 
 }  // namespace cistern::data

@@ -40,7 +40,7 @@ class Parquet : public ::testing::Test {
       fields.push_back(arrow::field(column.name, column.type));
       arrays.push_back(*arrow::json::ArrayFromJSONString(column.type, "[" + column.json + "]"));
     }
-    const std::string path = folder_ / "data.parquet";
+    std::string path = folder_ / "data.parquet";
     const auto file = *arrow::io::FileOutputStream::Open(path);
     PARQUET_THROW_NOT_OK(parquet::arrow::WriteTable(*arrow::Table::Make(arrow::schema(fields), arrays),
                                                     arrow::system_memory_pool(), file, group_rows, settings_.build()));

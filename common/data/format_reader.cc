@@ -1,4 +1,4 @@
-#include "common/data/file_reader.h"
+#include "common/data/format_reader.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@ namespace {
 
 struct Format {
   std::string_view magic;  ///< What its files start with.
-  std::unique_ptr<FileReader> (*make)(const DataConfig&);
+  std::unique_ptr<FormatReader> (*make)(const DataConfig&);
 };
 
 /// The first that matches is taken; the last matches every file.
@@ -19,12 +19,12 @@ constexpr std::array kFormats = {
 
 }  // namespace
 
-FileReaders::FileReaders(const DataConfig& config) : config_(config), readers_(kFormats.size()) {}
+FormatReaders::FormatReaders(const DataConfig& config) : config_(config), readers_(kFormats.size()) {}
 
-FileReader& FileReaders::for_file(const InputFile& file) {
+FormatReader& FormatReaders::for_file(const InputFile& file) {
   const std::string head = file.read(0, 16);
   const auto* format = std::ranges::find_if(kFormats, [&](const Format& one) { return head.starts_with(one.magic); });
-  std::unique_ptr<FileReader>& reader = readers_[format - kFormats.data()];
+  std::unique_ptr<FormatReader>& reader = readers_[format - kFormats.data()];
   if (!reader) reader = format->make(config_);
   return *reader;
 }

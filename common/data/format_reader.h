@@ -13,9 +13,9 @@ namespace cistern::data {
 
 /// Reads files of one format, one at a time, keeping its buffers. Planning calls `start`, then `position` and `check`
 /// in turn, then `finish`. Reading a split calls `resume`, then `read`. Bad data throws BadInput.
-class FileReader {
+class FormatReader {
  public:
-  virtual ~FileReader() = default;
+  virtual ~FormatReader() = default;
 
   /// Goes to the file's first row, having checked its columns. The file must stay open while it is being read.
   virtual void start(const InputFile& file, bool labels) = 0;
@@ -35,20 +35,20 @@ class FileReader {
 };
 
 /// One reader of each format, made when it is first needed.
-class FileReaders {
+class FormatReaders {
  public:
   /// `config` must outlive it.
-  explicit FileReaders(const DataConfig& config);
+  explicit FormatReaders(const DataConfig& config);
 
   /// The reader for the format that the file's first bytes show.
-  FileReader& for_file(const InputFile& file);
+  FormatReader& for_file(const InputFile& file);
 
  private:
   const DataConfig& config_;
-  std::vector<std::unique_ptr<FileReader>> readers_;
+  std::vector<std::unique_ptr<FormatReader>> readers_;
 };
 
-std::unique_ptr<FileReader> make_parquet_reader(const DataConfig& config);
-std::unique_ptr<FileReader> make_text_reader(const DataConfig& config);
+std::unique_ptr<FormatReader> make_parquet_reader(const DataConfig& config);
+std::unique_ptr<FormatReader> make_text_reader(const DataConfig& config);
 
 }  // namespace cistern::data
