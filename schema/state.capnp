@@ -33,6 +33,8 @@ struct Table {
   initCenter @3 :Float32;
   initSpread @4 :Float32;
   optimizer @5 :Optimizer;
+  admitAfter @6 :UInt32 = 1;
+  expireAfter @7 :UInt64;
 }
 
 struct Interval {

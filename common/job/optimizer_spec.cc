@@ -16,14 +16,20 @@ struct Setting {
 };
 using Settings = std::map<std::string, Setting>;
 
-// The defaults are PyTorch's. `average` keeps a moving average of what is pushed, with `lr` as the weight of the
-// newest observation; `frozen` never changes a row.
+// The defaults are PyTorch's, and Keras's for FTRL. `average` keeps a moving average of what is pushed, with `lr` as
+// the weight of the newest observation; `frozen` never changes a row.
 const std::map<std::string, Settings>& catalog() {
+  static const Settings kAdagrad{{"epsilon", {1e-10, 1e-30, 1e30}}, {"initial_accumulator", {0, 0, 1e30}}};
+  static const Settings kAdam{{"beta1", {0.9, 0, 1}}, {"beta2", {0.999, 0, 1}}, {"epsilon", {1e-8, 1e-30, 1e30}}};
   static const std::map<std::string, Settings> kCatalog{
       {"sgd", {}},
       {"momentum", {{"momentum", {0.9, 0, 1}}}},
-      {"adagrad", {{"epsilon", {1e-10, 1e-30, 1e30}}, {"initial_accumulator", {0, 0, 1e30}}}},
-      {"adam", {{"beta1", {0.9, 0, 1}}, {"beta2", {0.999, 0, 1}}, {"epsilon", {1e-8, 1e-30, 1e30}}}},
+      {"adagrad", kAdagrad},
+      {"rowwise_adagrad", kAdagrad},
+      {"adam", kAdam},
+      {"adamw", kAdam},
+      {"ftrl",
+       {{"l1", {0, 0, 1e30}}, {"l2", {0, 0, 1e30}}, {"beta", {0, 0, 1e30}}, {"initial_accumulator", {0.1, 0, 1e30}}}},
       {"average", {}},
       {"frozen", {}},
   };

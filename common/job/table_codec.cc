@@ -8,6 +8,8 @@ void encode(const TableSpec& spec, wire::Table::Builder out) {
   out.setDenseSize(spec.dense_size);
   out.setInitCenter(spec.init.center);
   out.setInitSpread(spec.init.spread);
+  out.setAdmitAfter(spec.retention.admit_after);
+  out.setExpireAfter(spec.retention.expire_after);
 
   auto optimizer = out.initOptimizer();
   optimizer.setType(spec.optimizer.type);
@@ -41,7 +43,8 @@ TableSpec decode(wire::Table::Reader in) {
                                .schedule = {schedule.getWarmupSteps(), schedule.getDecayStart(),
                                             schedule.getDecaySteps(), schedule.getDecayPower(), schedule.getEndLr()},
                                .damping = optimizer.getDamping(),
-                               .weight_decay = optimizer.getWeightDecay()}};
+                               .weight_decay = optimizer.getWeightDecay()},
+                 .retention = {in.getAdmitAfter(), in.getExpireAfter()}};
   for (const auto setting : optimizer.getSettings()) spec.optimizer.settings[setting.getName()] = setting.getValue();
   return spec;
 }

@@ -21,6 +21,10 @@ void validate(const TableSpec& spec) {
     if (!std::isfinite(spec.init.center) || !std::isfinite(spec.init.spread)) {
       throw BadInput("the initial values must be finite");
     }
+    if (spec.retention.admit_after == 0 || spec.retention.admit_after > kMaxSightings) {
+      throw BadInput("admit_after must be 1 to {}, not {}", kMaxSightings, spec.retention.admit_after);
+    }
+    if (spec.is_dense() && spec.retention != Retention{}) throw BadInput("a tensor has no admission or expiry");
     validate(spec.optimizer);
   } catch (const BadInput& error) {
     throw BadInput("table {}: {}", quote(spec.name), error.what());

@@ -17,6 +17,7 @@ using ShardId = uint32_t;
 inline constexpr uint32_t kMaxShards = 4096;
 inline constexpr uint32_t kMaxTables = 65536;
 inline constexpr uint32_t kMaxRowFloats = 16384;
+inline constexpr uint32_t kMaxSightings = 65535;
 inline constexpr uint32_t kDenseBlockFloats = 1024;
 
 /// New weights are uniform in center ± spread.
@@ -27,6 +28,14 @@ struct Init {
   bool operator==(const Init&) const = default;
 };
 
+/// Which keys of a sparse table have a row. Only pushes count.
+struct Retention {
+  uint32_t admit_after = 1;   ///< A row is created once so many pushes have held its key.
+  uint64_t expire_after = 0;  ///< A key is forgotten after so many steps without a push; 0: never.
+
+  bool operator==(const Retention&) const = default;
+};
+
 /// Rows of `dim` floats under 64-bit keys. A dense tensor is a table too: its rows are its blocks, under the keys
 /// 0, 1, 2, ..., the last one padded. So pins, checkpoints and the wire know one kind of state.
 struct TableSpec {
@@ -35,6 +44,7 @@ struct TableSpec {
   uint64_t dense_size = 0;  ///< A dense tensor's number of floats; 0 for a sparse table.
   Init init;
   OptimizerSpec optimizer;
+  Retention retention;
 
   bool is_dense() const { return dense_size > 0; }
   uint64_t dense_blocks() const { return divide_up(dense_size, dim); }

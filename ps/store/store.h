@@ -11,9 +11,14 @@
 #include "common/job/table_spec.h"
 #include "ps/store/ledger.h"
 
+namespace rocksdb {
+class FileSystem;
+}
+
 namespace cistern::ps {
 
 using SnapshotId = uint64_t;
+using Ticket = uint64_t;
 
 struct StoreOptions {
   uint32_t shard_count = 64;
@@ -21,9 +26,11 @@ struct StoreOptions {
   uint64_t seed = 1;
   size_t workers = 1;  ///< Each shard is owned by one. No result depends on their number.
   uint64_t memory_budget = 4 * kGiB;
-  std::string data_dir;  ///< A working folder of its own, on a local disk. Untouched until something is written.
-  /// Called from a background thread when work that `poll` can collect has finished.
+  std::string data_dir;    ///< A working folder of its own, on a local disk. Untouched until something is written.
+  bool direct_io = false;  ///< Keeps the working folder's rows out of the page cache.
+  /// Called from any thread, also within a call to the store, when work that `poll` can collect has finished.
   std::function<void()> wake;
+  std::shared_ptr<rocksdb::FileSystem> file_system;  ///< Takes every write. Null: the real one.
 };
 
 /// Keys of several tables. With them go `dim` floats for each key, in the same order.
@@ -48,15 +55,29 @@ struct TableStats {
 struct StoreStats {
   std::vector<TableStats> tables;  ///< By TableId.
   uint64_t memory_bytes = 0;
+  uint64_t disk_bytes = 0;   ///< The files of the working folder.
+  uint64_t keys_read = 0;    ///< Keys whose current weights were read.
+  uint64_t keys_missed = 0;  ///< Keys that had to be looked for on disk, new ones included.
+  uint64_t rows_evicted = 0;
+  uint64_t rows_written = 0;  ///< To the working folder.
+  uint64_t pins_spilled = 0;  ///< Snapshots whose copies outgrew their share of memory.
+
+  double hit_rate() const {
+    return keys_missed < keys_read ? 1 - double(keys_missed) / double(keys_read) : keys_missed == 0;
+  }
 };
 
 struct CheckpointOutcome {
   SnapshotId snapshot = 0;
   std::string error;  ///< "" if the part is whole and synced.
+  uint64_t bytes = 0;
+  uint64_t new_bytes = 0;  ///< Those in files that this store's last checkpoints do not have.
 };
 
 /// A server's shards: tables, optimizer state, ledgers and snapshots. Knows no network.
 /// One thread calls it. A call returns when the shards' workers are done, so calls take effect in order.
+/// `read` and `apply` wait for the disk if they must, and throw Error, having changed nothing, if it fails.
+/// A caller that must not wait asks `fetch` and `pressure` first.
 class Store {
  public:
   explicit Store(StoreOptions options);
@@ -87,13 +108,22 @@ class Store {
   /// Runs the optimizers on the keys that belong to `shards`, creating rows as needed. Gradients must be finite.
   void apply(const Update& update, std::span<const ShardId> shards);
 
+  /// Starts loading those of `keys` that are on disk, as they are now or at a pin.
+  Ticket fetch(const KeyList& keys, std::optional<SnapshotId> snapshot = {});
+  /// Whether that load has ended. If not, ask again after the next `poll`.
+  bool ready(Ticket ticket) const;
+  /// A `fetch` for keys that will be needed soon, dropped while the disk is behind.
+  void announce(const KeyList& keys);
+  /// Why `apply` would wait for the disk now, or "". If it would, ask again after the next `poll`.
+  std::string pressure();
+
   /// Freezes a view of every shard, in a time that does not depend on the number of rows. At most 2 are held.
   void pin(SnapshotId snapshot);
   /// Not while its checkpoint is being written.
   void release(SnapshotId snapshot);
 
   /// Starts writing a pinned snapshot, in the background, as one part of a checkpoint: the new folder `part_folder`.
-  /// One is written at a time, in the order of their pins.
+  /// One is written at a time, in the order of their pins. It shares unchanged files with the last ones.
   void start_checkpoint(SnapshotId snapshot, const std::string& part_folder);
 
   /// Advances background work by a bounded amount. Call it after each `wake`. Returns a checkpoint's outcome once.

@@ -1,0 +1,302 @@
+#include "ps/store/disk/database.h"
+
+#include <rocksdb/cache.h>
+#include <rocksdb/compaction_filter.h>
+#include <rocksdb/db.h>
+#include <rocksdb/file_system.h>
+
+#include <cstring>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "ps/store/disk/rocksdb_options.h"
+
+namespace cistern::ps {
+namespace {
+
+constexpr uint64_t kMaxWaitingFiles = 20;  // Each one costs a read that misses another filter.
+constexpr auto kMaxCompactionWait = std::chrono::minutes(30);
+
+rocksdb::Slice slice_of(const DiskKey& key) { return {key.data(), key.size()}; }
+
+using Horizons = std::shared_ptr<const std::vector<uint64_t>>;
+
+class ExpiryFilter : public rocksdb::CompactionFilter {
+ public:
+  ExpiryFilter(Horizons horizons, size_t shard_count) : horizons_(std::move(horizons)), shard_count_(shard_count) {}
+
+  bool Filter(int, const rocksdb::Slice& key, const rocksdb::Slice& value, std::string*, bool*) const override {
+    const Record record = decode_record(decode_key(key.ToStringView()), value.ToStringView());
+    const size_t place = record.id.table * shard_count_ + record.id.shard;
+    return place < horizons_->size() && record.seen < (*horizons_)[place];
+  }
+  const char* Name() const override { return "ExpiryFilter"; }
+
+ private:
+  const Horizons horizons_;
+  const size_t shard_count_;
+};
+
+class ExpiryFilters : public rocksdb::CompactionFilterFactory {
+ public:
+  explicit ExpiryFilters(size_t shard_count) : shard_count_(shard_count) {}
+
+  void set(Horizons horizons) {
+    const std::lock_guard lock(mutex_);
+    horizons_ = std::move(horizons);
+  }
+  std::unique_ptr<rocksdb::CompactionFilter> CreateCompactionFilter(
+      const rocksdb::CompactionFilter::Context&) override {
+    const std::lock_guard lock(mutex_);
+    return horizons_ ? std::make_unique<ExpiryFilter>(horizons_, shard_count_) : nullptr;
+  }
+  const char* Name() const override { return "ExpiryFilters"; }
+
+ private:
+  const size_t shard_count_;
+  std::mutex mutex_;
+  Horizons horizons_;
+};
+
+void remove_quietly(const std::string& path) {
+  std::error_code ignored;
+  std::filesystem::remove_all(path, ignored);
+}
+
+// RocksDB 11 opens into a unique_ptr, and earlier versions into a pointer.
+template <typename Open>
+std::unique_ptr<rocksdb::DB> open_with(const std::string& folder, Open open) {
+  std::unique_ptr<rocksdb::DB> db;
+#if ROCKSDB_MAJOR >= 11
+  require(open(&db), "open the database in", folder);
+#else
+  rocksdb::DB* opened = nullptr;
+  require(open(&opened), "open the database in", folder);
+  db.reset(opened);
+#endif
+  return db;
+}
+
+}  // namespace
+
+Capture::~Capture() { remove_quietly(folder); }
+
+struct Database::State {
+  std::string data_dir;
+  bool direct_io = false;
+  std::optional<TemporaryFolder> temporary;
+  std::string folder;
+  std::shared_ptr<rocksdb::Cache> cache;
+  std::shared_ptr<ExpiryFilters> filters;
+  std::shared_ptr<rocksdb::FileSystem> file_system;
+  std::unique_ptr<rocksdb::Env> env;
+  rocksdb::Options options;
+  std::unique_ptr<rocksdb::DB> db;
+  std::atomic<bool> is_open = false;
+  std::unique_ptr<rocksdb::SstFileWriter> writer;
+  uint64_t captures = 0;
+  std::atomic<bool> waiting = false;
+  std::atomic<bool> closing = false;
+
+  std::string next_file() const { return folder + "/next.sst"; }
+
+  uint64_t property(const std::string& name) const {
+    uint64_t value = 0;
+    db->GetIntProperty(name, &value);
+    return value;
+  }
+
+  void open() {
+    if (db) return;
+    if (data_dir.empty()) data_dir = temporary.emplace().path();
+    folder = data_dir + "/rows";
+    remove_quietly(folder);  // What a killed server left.
+    DurableFiles(file_system).create_folder(folder);
+    env = rocksdb::NewCompositeEnv(file_system);
+    options = row_options(cache);
+    options.env = env.get();
+    options.create_if_missing = true;
+    options.use_direct_reads = options.use_direct_io_for_flush_and_compaction = direct_io;
+    options.compaction_filter_factory = filters;
+    db = open_with(folder, [&](auto* out) { return rocksdb::DB::Open(options, folder + "/db", out); });
+    is_open = true;
+  }
+
+  void wait_for_compaction() {
+    const auto behind = [&] {
+      std::string files;
+      db->GetProperty(rocksdb::DB::Properties::kNumFilesAtLevelPrefix + "0", &files);
+      return std::stoull(files) >= kMaxWaitingFiles && (property(rocksdb::DB::Properties::kNumRunningCompactions) > 0 ||
+                                                        property(rocksdb::DB::Properties::kBackgroundErrors) == 0);
+    };
+    for (const Time deadline = Clock::now() + kMaxCompactionWait; behind() && !closing && Clock::now() < deadline;) {
+      waiting = true;
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+    waiting = false;
+  }
+
+  void ingest() {
+    rocksdb::ExternalSstFileInfo info;
+    require(writer->Finish(&info), "write", next_file());
+    writer.reset();
+    rocksdb::IngestExternalFileArg file{.column_family = db->DefaultColumnFamily(),
+                                        .external_files = {next_file()},
+                                        .files_checksums = {info.file_checksum},
+                                        .files_checksum_func_names = {info.file_checksum_func_name}};
+    file.options.move_files = true;
+    file.options.write_global_seqno = false;  // That would change the file after its checksum was taken.
+    file.options.verify_file_checksum = false;
+    // An error in a compaction, such as a full disk, stops the database until it is told to go on.
+    if (property(rocksdb::DB::Properties::kBackgroundErrors) > 0) db->Resume().PermitUncheckedError();
+    wait_for_compaction();
+    require(db->IngestExternalFiles({file}), "add rows to", folder);
+  }
+};
+
+Database::Database(const StoreOptions& options, uint64_t cache_bytes) : state_(std::make_unique<State>()) {
+  state_->data_dir = options.data_dir;
+  state_->direct_io = options.direct_io;
+  // Most of the cache is kept for indexes and filters: rows that are worth keeping are in memory already.
+  state_->cache = rocksdb::NewLRUCache(cache_bytes, cache_bytes < 64 * kMiB ? 2 : 4, false, 0.95);
+  state_->filters = std::make_shared<ExpiryFilters>(options.shard_count);
+  state_->file_system = without_syncs(options.file_system);
+}
+
+Database::~Database() {
+  state_->writer.reset();
+  state_->db.reset();
+  if (!state_->folder.empty()) remove_quietly(state_->folder);
+}
+
+void Database::append(RecordBatch& batch) {
+  State& state = *state_;
+  if (batch.size() == 0) return;
+  state.open();
+  const std::string path = state.next_file();
+  if (!state.writer) {
+    abandon();
+    rocksdb::EnvOptions file_options(state.options);
+    file_options.use_direct_writes = state.direct_io;
+    state.writer = std::make_unique<rocksdb::SstFileWriter>(file_options, state.options, nullptr, false);
+    require(state.writer->Open(path), "create", path);
+  }
+  batch.sort();
+  for (size_t index = 0; index < batch.size(); ++index) {
+    require(state.writer->Put(slice_of(encode_key(batch.id(index))), batch.value(index)), "write", path);
+  }
+}
+
+View Database::commit() {
+  State& state = *state_;
+  state.open();
+  if (state.writer) state.ingest();
+  return {state.db->GetSnapshot(), [db = state.db.get()](const rocksdb::Snapshot* view) { db->ReleaseSnapshot(view); }};
+}
+
+void Database::abandon() {
+  state_->writer.reset();
+  if (state_->db) remove_quietly(state_->next_file());
+}
+
+std::shared_ptr<const Capture> Database::capture() {
+  State& state = *state_;
+  const DurableFiles files(state.file_system);
+  auto capture = std::make_shared<Capture>();
+  capture->folder = fmt::format("{}/pin-{}", state.folder, ++state.captures);
+  files.create_folder(capture->folder);
+
+  require(state.db->DisableFileDeletions(), "hold the files of", state.folder);
+  const auto allow_deletions = [](rocksdb::DB* db) { db->EnableFileDeletions().PermitUncheckedError(); };
+  const std::unique_ptr<rocksdb::DB, decltype(allow_deletions)> hold(state.db.get());
+  std::vector<rocksdb::LiveFileStorageInfo> live;
+  require(state.db->GetLiveFilesStorageInfo({.include_checksum_info = true, .wal_size_for_flush = UINT64_MAX}, &live),
+          "list the files of", state.folder);
+  for (const rocksdb::LiveFileStorageInfo& info : live) {
+    const std::string& name = info.relative_filename;
+    const std::string path = info.directory + "/" + name;
+    if (info.file_type == rocksdb::kCurrentFile) {
+      capture->small_files[name] = info.replacement_contents;
+    } else if (info.file_type == rocksdb::kDescriptorFile) {
+      capture->small_files[name] = read_file(path, kGiB).substr(0, info.size);
+    } else if (info.file_type == rocksdb::kTableFile) {
+      StoredFile& file = capture->sorted_files.emplace_back(StoredFile{name, info.size});
+      if (info.file_checksum.size() != sizeof file.checksum) throw Error("RocksDB has no checksum for {}", path);
+      std::memcpy(&file.checksum, info.file_checksum.data(), sizeof file.checksum);
+      const std::string held = fmt::format("{}/{}", capture->folder, name);
+      if (!files.link(path, held)) files.copy(path, held, file);
+    }
+  }
+  return capture;
+}
+
+void Database::expire(std::vector<uint64_t> horizons) {
+  state_->filters->set(std::make_shared<const std::vector<uint64_t>>(std::move(horizons)));
+}
+
+RecordBatch Database::read(const View& view, std::span<const RowId> ids) const {
+  constexpr size_t kGroup = 32;  // What RocksDB looks up together. Each value found pins its block.
+  rocksdb::ReadOptions options;
+  options.snapshot = view.get();
+  RecordBatch found;
+  std::array<DiskKey, kGroup> keys;
+  std::array<rocksdb::Slice, kGroup> slices;
+  std::array<rocksdb::PinnableSlice, kGroup> values;
+  std::array<rocksdb::Status, kGroup> statuses;
+  for (size_t first = 0; first < ids.size(); first += kGroup) {
+    const size_t count = std::min(kGroup, ids.size() - first);
+    for (size_t index = 0; index < count; ++index)
+      slices[index] = slice_of(keys[index] = encode_key(ids[first + index]));
+    state_->db->MultiGet(options, state_->db->DefaultColumnFamily(), count, slices.data(), values.data(),
+                         statuses.data(), true);
+    for (size_t index = 0; index < count; ++index) {
+      if (statuses[index].IsNotFound()) continue;
+      require(statuses[index], "read rows from", state_->folder);
+      found.add(decode_record(ids[first + index], values[index].ToStringView()));
+      values[index].Reset();
+    }
+  }
+  return found;
+}
+
+bool Database::waits_for_compaction() const { return state_->waiting; }
+
+void Database::stop_waiting() { state_->closing = true; }
+
+uint64_t Database::memory_bytes() const { return state_->cache->GetUsage(); }
+
+uint64_t Database::disk_bytes() const {
+  return state_->is_open ? state_->property(rocksdb::DB::Properties::kLiveSstFilesSize) : 0;
+}
+
+struct PartReader::State {
+  std::string folder;
+  std::unique_ptr<rocksdb::DB> db;
+};
+
+PartReader::PartReader(const std::string& folder) : state_(std::make_unique<State>(State{folder})) {
+  const rocksdb::Options options = row_options(rocksdb::NewLRUCache(4 * kMiB, 0));
+  state_->db = open_with(folder, [&](auto* out) { return rocksdb::DB::OpenForReadOnly(options, folder, out); });
+}
+
+PartReader::~PartReader() = default;
+
+bool PartReader::scan(ShardId shard, const std::function<bool(const Record&)>& visit) const {
+  const DiskKey end = encode_key({.shard = static_cast<uint16_t>(shard + 1)});
+  const rocksdb::Slice bound = slice_of(end);
+  rocksdb::ReadOptions options;
+  options.iterate_upper_bound = &bound;
+  options.fill_cache = false;
+  const std::unique_ptr<rocksdb::Iterator> row(state_->db->NewIterator(options));
+  for (row->Seek(slice_of(encode_key({.shard = static_cast<uint16_t>(shard)}))); row->Valid(); row->Next()) {
+    if (!visit(decode_record(decode_key(row->key().ToStringView()), row->value().ToStringView()))) return false;
+  }
+  require(row->status(), "read rows from", state_->folder);
+  return true;
+}
+
+}  // namespace cistern::ps

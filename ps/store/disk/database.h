@@ -1,0 +1,80 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ps/store/disk/durable_files.h"
+#include "ps/store/record.h"
+#include "ps/store/store.h"
+
+namespace rocksdb {
+class Snapshot;
+}
+
+namespace cistern::ps {
+
+/// The rows on disk at one moment. Must not outlive its Database.
+using View = std::shared_ptr<const rocksdb::Snapshot>;
+
+/// A RocksDB checkpoint that has not been published: links to the sorted files, which go when it does.
+struct Capture {
+  ~Capture();
+
+  std::string folder;
+  std::vector<StoredFile> sorted_files;
+  std::map<std::string, std::string> small_files;  ///< By name, with their content.
+};
+
+/// A server's RocksDB, in its working folder. It is made by the first write, and removed at the end.
+/// Rows arrive only as sorted files. One thread at a time writes; any may read. All calls throw Error.
+class Database {
+ public:
+  Database(const StoreOptions& options, uint64_t cache_bytes);
+  ~Database();
+
+  /// Adds to the next sorted file. The batch must follow all earlier ones; it need not be sorted.
+  void append(RecordBatch& batch);
+  /// Makes that file part of the database, after waiting for compaction if that is far behind.
+  View commit();
+  /// Drops that file.
+  void abandon();
+  std::shared_ptr<const Capture> capture();
+
+  /// Lets compaction drop what was last seen before `horizons[table * shard_count + shard]`. From any thread.
+  void expire(std::vector<uint64_t> horizons);
+
+  /// The records of those of `ids`, which are ascending, that exist.
+  RecordBatch read(const View& view, std::span<const RowId> ids) const;
+
+  /// From any thread.
+  bool waits_for_compaction() const;
+  void stop_waiting();
+  uint64_t memory_bytes() const;
+  uint64_t disk_bytes() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// The database in a part of a checkpoint, which this leaves untouched.
+class PartReader {
+ public:
+  explicit PartReader(const std::string& folder);
+  ~PartReader();
+
+  /// Visits a shard's records in order, until `visit` returns false. Returns whether it saw them all.
+  bool scan(ShardId shard, const std::function<bool(const Record&)>& visit) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace cistern::ps

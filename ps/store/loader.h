@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "ps/store/disk/background.h"
+#include "ps/store/disk/database.h"
+#include "ps/store/memory/memory.h"
+
+namespace cistern::ps {
+
+/// Brings rows from the disk into memory, in batches, on threads of its own.
+class Loader {
+ public:
+  Loader(Memory& memory, Database& database, Mailbox& mailbox, size_t threads)
+      : memory_(memory), database_(database), readers_(mailbox, threads) {}
+
+  /// Loads from `view` what memory cannot answer: into the copies of `pin`, or with no pin, among the current rows.
+  /// Returns 0 if no key waits for the disk.
+  Ticket fetch(const KeyList& keys, Pin* pin, const View& view);
+  bool ready(Ticket ticket) const { return running_.empty() || ticket < *running_.begin(); }
+  uint64_t bytes_waiting() const { return floats_waiting_ * sizeof(float); }
+
+  /// The last error since the previous call, or "". Its keys are still missing.
+  std::string take_error() { return std::exchange(error_, {}); }
+  uint64_t keys_missed() const { return keys_missed_; }
+
+ private:
+  struct Load {
+    std::vector<RowId> ids;
+    size_t floats = 0;
+    RecordBatch found;
+    Epoch pin_epoch = 0;  // 0: the current rows.
+  };
+
+  void finish(const Load& load, const std::string& error);
+
+  Memory& memory_;
+  Database& database_;
+  Ticket last_ticket_ = 0;
+  std::set<Ticket> running_;
+  uint64_t floats_waiting_ = 0;
+  std::string error_;
+  uint64_t keys_missed_ = 0;
+  TaskQueue readers_;
+};
+
+}  // namespace cistern::ps

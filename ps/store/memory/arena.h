@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <mutex>
+#include <vector>
+
+#include "common/base/units.h"
+
+namespace cistern::ps {
+
+/// Hands out slabs of one size, backed by huge pages where the system has them. Safe from any thread.
+class Arena {
+ public:
+  static constexpr size_t kSlabBytes = 256 * kKiB;
+
+  Arena() = default;
+  ~Arena();
+
+  /// Uninitialised. Throws Error if the system has no memory left.
+  std::byte* take();
+  void give_back(std::byte* slab);
+
+  /// All that was ever in use at once: nothing returns to the system.
+  size_t resident_bytes() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<void*> regions_;
+  std::vector<std::byte*> idle_;
+  std::byte* next_ = nullptr;
+  std::byte* end_ = nullptr;
+  size_t touched_slabs_ = 0;
+};
+
+}  // namespace cistern::ps

@@ -1,0 +1,160 @@
+#include "ps/store/memory/memory.h"
+
+#include <algorithm>
+#include <atomic>
+
+#if defined(__x86_64__)
+#include <pmmintrin.h>
+#endif
+
+#include "common/base/error.h"
+
+namespace cistern::ps {
+namespace {
+
+constexpr size_t kBatchBytes = 512 * kKiB;
+constexpr size_t kPagesPerBatch = 256;
+
+// The moments of unused weights decay into denormal numbers, on which some processors are a hundred times slower.
+class FlushDenormals {
+#if defined(__x86_64__)
+ public:
+  FlushDenormals() { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON); }
+  ~FlushDenormals() { _mm_setcsr(saved_); }
+
+ private:
+  const unsigned saved_ = _mm_getcsr();
+#endif
+};
+
+std::vector<ShardId> checked_shards(const StoreOptions& options) {
+  if (options.shard_count == 0 || options.shard_count > kMaxShards) {
+    throw BadInput("the number of shards must be 1 to {}, not {}", kMaxShards, options.shard_count);
+  }
+  std::vector<ShardId> shards = options.shards;
+  std::ranges::sort(shards);
+  shards.erase(std::unique(shards.begin(), shards.end()), shards.end());
+  if (!shards.empty() && shards.back() >= options.shard_count) {
+    throw BadInput("there is no shard {} among {}", shards.back(), options.shard_count);
+  }
+  return shards;
+}
+
+}  // namespace
+
+Memory::Memory(const StoreOptions& options)
+    : Timeline(options.shard_count),
+      shards_(checked_shards(options)),
+      owner_(shard_count, kNobody),
+      workers_(std::max<size_t>(std::min(options.workers, shards_.size()), 1)) {
+  clear();
+}
+
+void Memory::clear() {
+  partitions_.clear();
+  for (size_t number = 0; number < workers_.size(); ++number) {
+    const size_t first = number * shards_.size() / workers_.size();
+    const auto own = std::span(shards_).subspan(first, (number + 1) * shards_.size() / workers_.size() - first);
+    for (const ShardId shard : own) owner_[shard] = number;
+    partitions_.push_back(std::make_unique<Partition>(*this, number, own));
+  }
+}
+
+void Memory::add_table(const TableSpec& spec, uint64_t seed) {
+  tables.emplace_back(spec, seed);
+  census.add_table();
+  for (Pin& pin : pins) pin.census.add_table();
+}
+
+// Waking the workers costs more than a small request does.
+void Memory::on_each_partition(size_t keys, size_t floats, const std::function<void(size_t)>& work) {
+  if (keys >= 2048 || floats >= 64 * 1024) return workers_.on_each_worker(work);
+  for (size_t number = 0; number < partitions_.size(); ++number) work(number);
+}
+
+void Memory::read(const KeyList& keys, std::span<float> values) {
+  on_each_partition(keys.keys.size(), values.size(),
+                    [&](size_t number) { partitions_[number]->read(keys, values.data()); });
+}
+
+uint64_t Memory::read(const Pin& pin, const KeyList& keys, std::span<float> values) {
+  std::atomic<uint64_t> unknown = 0;
+  on_each_partition(keys.keys.size(), values.size(),
+                    [&](size_t number) { unknown += partitions_[number]->read(pin, keys, values.data()); });
+  return unknown;
+}
+
+void Memory::apply(const Update& update, std::span<const ShardId> shards) {
+  std::vector<uint8_t> chosen(shard_count);
+  for (const ShardId shard : shards) chosen.at(shard) = 1;
+  note_change();
+  on_each_partition(update.keys.keys.size(), update.gradients.size(), [&](size_t number) {
+    [[maybe_unused]] const FlushDenormals flush;
+    partitions_[number]->apply(update, chosen);
+  });
+}
+
+bool Memory::reserve(const KeyList& keys, Pin* pin, std::vector<RowId>& missing) {
+  if (complete && (pin == nullptr || pin->keeps == Pin::Keeps::kAll)) return false;
+  std::vector<std::vector<RowId>> lists(partitions_.size());
+  std::atomic<bool> waits = false;
+  on_each_partition(keys.keys.size(), 0, [&](size_t number) {
+    if (partitions_[number]->reserve(keys, pin, lists[number])) waits = true;
+    std::sort(lists[number].begin(), lists[number].end());
+  });
+  for (const auto& list : lists) missing.insert(missing.end(), list.begin(), list.end());
+  return waits;
+}
+
+Pin& Memory::add_pin(Pin::Keeps keeps) {
+  Pin& pin = pins.emplace_back(Pin{epoch++, keeps, census});
+  pin.copies.resize(partitions_.size());
+  return pin;
+}
+
+void Memory::remove_pin(const Pin& pin) {
+  pins.remove_if([ended = pin.epoch](const Pin& other) { return other.epoch == ended; });
+}
+
+bool Memory::gather(Pin& pin, RecordBatch& batch) {
+  for (size_t pages = 0;; ++pages) {
+    const auto shard = std::ranges::lower_bound(shards_, pin.gathered >> 32);
+    if (shard == shards_.end()) return true;
+    if (pages == kPagesPerBatch || batch.bytes() >= kBatchBytes) return false;
+    pin.gathered = std::max(pin.gathered, uint64_t{*shard} << 32);
+    partition_of(*shard).gather(pin, batch, kBatchBytes);
+  }
+}
+
+uint64_t Memory::evict(uint64_t target_bytes, Evictor::Urgency urgency) {
+  const uint64_t bytes = row_bytes();
+  if (bytes <= target_bytes) return 0;
+  const double share = static_cast<double>(target_bytes) / static_cast<double>(bytes);
+  std::atomic<uint64_t> evicted = 0;
+  on_each_partition(0, (bytes - target_bytes) / sizeof(float), [&](size_t number) {
+    Partition& partition = *partitions_[number];
+    evicted += partition.evict(share * static_cast<double>(partition.rows().bytes()), urgency);
+  });
+  if (evicted > 0) complete = false;
+  return evicted;
+}
+
+uint64_t Memory::row_bytes() const {
+  uint64_t sum = 0;
+  for (const auto& partition : partitions_) sum += partition->rows().bytes();
+  return sum;
+}
+
+uint64_t Memory::inserted_bytes() const {
+  uint64_t sum = 0;
+  for (const auto& partition : partitions_) sum += partition->rows().inserted_bytes();
+  return sum;
+}
+
+uint64_t Memory::copy_bytes() const {
+  uint64_t sum = 0;
+  for (const Pin& pin : pins) sum += pin.bytes();
+  return sum;
+}
+
+}  // namespace cistern::ps

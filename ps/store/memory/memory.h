@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "common/base/thread_pool.h"
+#include "ps/store/memory/partition.h"
+
+namespace cistern::ps {
+
+/// Everything that a store holds in memory: divides the shards among workers, and each call among them.
+class Memory : public Timeline {
+ public:
+  explicit Memory(const StoreOptions& options);
+
+  /// Ascending.
+  const std::vector<ShardId>& shards() const { return shards_; }
+  bool holds(ShardId shard) const { return shard < shard_count && owner_[shard] != kNobody; }
+  size_t partition_count() const { return partitions_.size(); }
+  Partition& partition_of(ShardId shard) { return *partitions_[owner_[shard]]; }
+
+  void add_table(const TableSpec& spec, uint64_t seed);
+  /// Drops every row.
+  void clear();
+
+  void read(const KeyList& keys, std::span<float> values);
+  uint64_t read(const Pin& pin, const KeyList& keys, std::span<float> values);
+  void apply(const Update& update, std::span<const ShardId> shards);
+  /// See Partition::reserve.
+  bool reserve(const KeyList& keys, Pin* pin, std::vector<RowId>& missing);
+
+  /// Ends the epoch.
+  Pin& add_pin(Pin::Keeps keeps);
+  void remove_pin(const Pin& pin);
+  /// Takes the next rows that the disk lacks at `pin`, in a bounded time. Returns whether they were the last.
+  bool gather(Pin& pin, RecordBatch& batch);
+  /// Returns the number of rows dropped.
+  uint64_t evict(uint64_t target_bytes, Evictor::Urgency urgency);
+
+  /// Whether anything has changed since the epoch that the disk holds.
+  bool dirty() const { return changed_epoch_ > disk_epoch; }
+  void note_change() { changed_epoch_ = epoch; }
+  uint64_t row_bytes() const;
+  uint64_t inserted_bytes() const;
+  uint64_t copy_bytes() const;
+
+ private:
+  static constexpr uint32_t kNobody = UINT32_MAX;
+
+  void on_each_partition(size_t keys, size_t floats, const std::function<void(size_t)>& work);
+
+  std::vector<ShardId> shards_;
+  std::vector<uint32_t> owner_;
+  ThreadPool workers_;
+  std::vector<std::unique_ptr<Partition>> partitions_;
+  Epoch changed_epoch_ = 0;
+};
+
+}  // namespace cistern::ps

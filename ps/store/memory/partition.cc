@@ -1,0 +1,327 @@
+#include "ps/store/memory/partition.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace cistern::ps {
+namespace {
+
+constexpr size_t kLookAhead = 16;
+constexpr size_t kCacheLine = 64;
+constexpr size_t kMaxPrefetchBytes = 512;
+
+uint64_t place_of(const RowId& id) { return uint64_t{id.shard} << 32 | id.tag; }
+
+void fill(Row& row, const Record& record) {
+  row.state = record.sightings == 0 ? RowState::kLive : RowState::kCandidate;
+  row.seen = record.seen;
+  row.sightings = record.sightings;
+  std::memcpy(row.floats(), record.floats.data(), record.floats.size());
+}
+
+}  // namespace
+
+double rate_of(const Update& update, const TableSpec& spec, uint64_t steps_before) {
+  // What a trainer calls its learning rate is not the weight of a moving average.
+  if (update.rate && spec.optimizer.type != "average") return *update.rate;
+  return spec.optimizer.rate_at(steps_before + update.steps);
+}
+
+Partition::Partition(Timeline& timeline, size_t number, std::span<const ShardId> shards)
+    : timeline_(timeline),
+      number_(number),
+      shards_(shards.begin(), shards.end()),
+      owned_(timeline.shard_count, kNoPlan),
+      rows_(timeline.arena, shards, timeline.shard_count),
+      plan_of_shard_(owned_) {
+  for (const ShardId shard : shards) owned_[shard] = 0;
+}
+
+void Partition::add_probes(TableId table, std::span<const Key> keys, uint64_t offset, const uint32_t* plan_of_shard) {
+  if (probes_.size() < probe_count_ + keys.size()) probes_.resize(probe_count_ + keys.size());
+  const uint64_t salt = timeline_.tables[table].salt;
+  const uint32_t dim = timeline_.tables[table].spec.dim;
+  const uint32_t shard_count = timeline_.shard_count;
+  Probe* next = probes_.data() + probe_count_;
+  for (const Key key : keys) {
+    const uint64_t hash = key_hash(salt, key);
+    const ShardId shard = shard_of(hash, shard_count);
+    const uint32_t plan = plan_of_shard[shard];
+    *next = {
+        {key, static_cast<uint32_t>(hash), static_cast<uint16_t>(table), static_cast<uint16_t>(shard)}, offset, plan};
+    next += plan != kNoPlan;
+    offset += dim;
+  }
+  probe_count_ = next - probes_.data();
+}
+
+void Partition::probe_all(const KeyList& keys) {
+  probe_count_ = 0;
+  size_t first = 0;
+  uint64_t offset = 0;
+  for (const auto [table, count] : keys.segments) {
+    add_probes(table, keys.keys.subspan(first, count), offset, owned_.data());
+    first += count;
+    offset += uint64_t{count} * timeline_.tables[table].spec.dim;
+  }
+}
+
+// Calls `visit(probe, row or null)` in order. Index entries are prefetched two stages ahead, and rows one.
+template <typename Visit>
+void Partition::visit_probes(bool with_state, Visit visit) {
+  const Probe* probes = probes_.data();
+  const size_t count = probe_count_;
+  const Table* tables = timeline_.tables.data();
+  const uint64_t erasures = rows_.erasures();
+  std::array<Row*, kLookAhead> guesses{};
+  for (size_t lead = 0; lead < count + 2 * kLookAhead; ++lead) {
+    if (lead < count) rows_.index(probes[lead].id.shard).prefetch(probes[lead].id.tag);
+
+    Row* row = guesses[lead % kLookAhead];
+    if (const size_t middle = lead - kLookAhead; middle < count) {
+      const RowId& id = probes[middle].id;
+      Row* guess = guesses[lead % kLookAhead] = rows_.guess(id);
+      if (guess != nullptr) {
+        const uint32_t floats = with_state ? tables[id.table].row_floats : tables[id.table].spec.dim;
+        const size_t bytes = std::min(sizeof(Row) + floats * sizeof(float), kMaxPrefetchBytes);
+        const char* start = reinterpret_cast<const char*>(guess);
+        for (size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(start + at);
+      }
+    }
+
+    if (const size_t last = lead - 2 * kLookAhead; last < count) {
+      const Probe& probe = probes[last];
+      if (row == nullptr || rows_.erasures() != erasures || row->id != probe.id) row = rows_.find(probe.id);
+      visit(probe, row);
+    }
+  }
+}
+
+bool Partition::has_expired(const Row& row, const Census& census) const {
+  const Expiry& expiry = timeline_.tables[row.id.table].expiry;
+  return expiry && row.seen < expiry.horizon(census.at(row.id.table, row.id.shard).steps);
+}
+
+void Partition::read(const KeyList& keys, float* values) {
+  probe_all(keys);
+  visit_probes(false, [&](const Probe& probe, Row* row) {
+    const Table& table = timeline_.tables[probe.id.table];
+    if (row != nullptr && !timeline_.complete) row->warm();
+    if (row != nullptr && row->state == RowState::kLive && !has_expired(*row, timeline_.census)) {
+      std::memcpy(values + probe.offset, row->floats(), table.spec.dim * sizeof(float));
+    } else {
+      table.initial_weights(probe.id.key, values + probe.offset);
+    }
+  });
+}
+
+const Row* Partition::version_at(const Pin& pin, const RowId& id, const Row* current) const {
+  if (current != nullptr && current->epoch <= pin.epoch && current->state != RowState::kLoading) return current;
+  return pin.copies[number_] ? pin.copies[number_]->find(id) : nullptr;
+}
+
+uint64_t Partition::read(const Pin& pin, const KeyList& keys, float* values) {
+  uint64_t unknown = 0;
+  probe_all(keys);
+  visit_probes(false, [&](const Probe& probe, const Row* current) {
+    const Table& table = timeline_.tables[probe.id.table];
+    const Row* row = version_at(pin, probe.id, current);
+    if (row != nullptr && row->state == RowState::kLive && !has_expired(*row, pin.census)) {
+      std::memcpy(values + probe.offset, row->floats(), table.spec.dim * sizeof(float));
+    } else if (table.spec.is_dense()) {
+      table.initial_weights(probe.id.key, values + probe.offset);
+    } else {
+      std::fill_n(values + probe.offset, table.spec.dim, 0.0F);
+      ++unknown;
+    }
+  });
+  return unknown;
+}
+
+void Partition::plan(TableId id, const Update& update, std::span<const uint8_t> chosen, bool counts_step) {
+  const Table& table = timeline_.tables[id];
+  const size_t first = plans_.size();
+  for (const ShardId shard : shards_) {
+    plan_of_shard_[shard] = kNoPlan;
+    if (chosen[shard] == 0) continue;
+    TableState& state = timeline_.census.at(id, shard);
+    if (counts_step) {
+      table.expiry.advance(state, update.steps);
+      ++state.updates;
+    }
+    if (plans_.size() == first || plans_.back().step != state.steps || plans_.back().count != state.updates) {
+      const uint64_t before = state.steps - update.steps;
+      Pace pace{rate_of(update, table.spec, before), state.updates};
+      if (table.spec.is_dense() && table.spec.optimizer.damping && table.optimizer.dampable) {
+        pace = damp(pace, update.staleness);
+      }
+      plans_.push_back({table.optimizer.coefficients(pace), table.optimizer.kernel, state.steps, state.updates,
+                        table.expiry.horizon(before), table.expiry.horizon(state.steps)});
+    }
+    plan_of_shard_[shard] = plans_.size() - 1;
+  }
+}
+
+RowSet& Partition::copies_of(Pin& pin) {
+  auto& copies = pin.copies[number_];
+  if (!copies) copies = std::make_unique<RowSet>(timeline_.arena, std::span<const ShardId>(), timeline_.shard_count);
+  return *copies;
+}
+
+void Partition::preserve(const Row& row) {
+  if (row.state == RowState::kAbsent) return;
+  for (Pin& pin : timeline_.pins) {
+    if (row.epoch > pin.epoch || pin.keeps == Pin::Keeps::kNothing) continue;
+    const bool unwritten = row.epoch > timeline_.disk_epoch && place_of(row.id) >= pin.gathered;
+    if (pin.keeps == Pin::Keeps::kUnwritten && !unwritten) continue;
+    RowSet& copies = copies_of(pin);
+    if (copies.find(row.id) != nullptr) continue;  // Fetched for a reader of the pin.
+    const uint32_t floats = row.state == RowState::kLive ? timeline_.tables[row.id.table].row_floats : 0;
+    std::memcpy(copies.insert(row, floats)->floats(), row.floats(), floats * sizeof(float));
+  }
+}
+
+// Counts a sighting: the row may expire, stay a candidate or come to life. Returns its address, which may be new.
+Row* Partition::admit(Row* row, const Plan& plan) {
+  const Table& table = timeline_.tables[row->id.table];
+  TableState& state = timeline_.census.at(row->id.table, row->id.shard);
+  if (row->seen < plan.horizon_before) {
+    row->state = RowState::kAbsent;
+    row->sightings = 0;
+  }
+  if (row->state == RowState::kLive) {
+    if (row->seen >= plan.horizon_after) table.expiry.uncount_row(state, row->seen);
+  } else if (++row->sightings < table.spec.retention.admit_after) {
+    row->state = RowState::kCandidate;
+    return row;
+  } else {
+    if (!row->wide) {
+      row = rows_.resize(row, table.row_floats);
+      rows_.entry_of(row->id)->marked = 1;
+    }
+    row->state = RowState::kLive;
+    row->sightings = 0;
+    table.initial_row(row->id.key, row->floats());
+  }
+  table.expiry.count_row(state, plan.step);
+  return row;
+}
+
+void Partition::apply(const Update& update, std::span<const uint8_t> chosen) {
+  probe_count_ = 0;
+  plans_.clear();
+  stepped_.assign(timeline_.tables.size(), false);
+  size_t first = 0;
+  uint64_t offset = 0;
+  for (const auto [table, count] : update.keys.segments) {
+    const size_t plans = plans_.size();
+    plan(table, update, chosen, !stepped_[table]);
+    stepped_[table] = true;
+    if (count == 0) plans_.resize(plans);
+    add_probes(table, update.keys.keys.subspan(first, count), offset, plan_of_shard_.data());
+    first += count;
+    offset += uint64_t{count} * timeline_.tables[table].spec.dim;
+  }
+
+  visit_probes(true, [&](const Probe& probe, Row* row) {
+    const Table& table = timeline_.tables[probe.id.table];
+    const Plan& plan = plans_[probe.plan];
+    if (row == nullptr) row = rows_.insert({probe.id}, table.spec.retention.admit_after > 1 ? 0 : table.row_floats);
+    if (row->epoch != timeline_.epoch) {
+      preserve(*row);
+      if (row->epoch <= timeline_.disk_epoch) rows_.entry_of(probe.id)->marked = 1;
+      row->epoch = timeline_.epoch;
+    }
+    if (row->state != RowState::kLive || table.expiry) row = admit(row, plan);
+    if (row->state == RowState::kLive) plan.kernel(plan.coefficients, row->floats(), &update.gradients[probe.offset]);
+    row->seen = plan.step;
+    row->held = 0;
+    row->warm();
+  });
+}
+
+bool Partition::reserve(const KeyList& keys, Pin* pin, std::vector<RowId>& missing) {
+  const uint8_t tick = evictor_.tick(rows_);
+  bool waits = false;
+  probe_all(keys);
+  visit_probes(false, [&](const Probe& probe, Row* current) {
+    const Row* row = pin == nullptr ? current : version_at(*pin, probe.id, current);
+    if (row == nullptr) {
+      const Row head{.id = probe.id,
+                     .epoch = pin == nullptr ? timeline_.disk_epoch : 0,
+                     .state = RowState::kLoading,
+                     .held = tick};
+      row = (pin == nullptr ? rows_ : copies_of(*pin)).insert(head, timeline_.tables[probe.id.table].row_floats);
+      missing.push_back(probe.id);
+    } else if (pin == nullptr) {
+      current->held = tick;
+    }
+    waits |= row->state == RowState::kLoading;
+  });
+  return waits;
+}
+
+void Partition::install(const RowId& id, const Record* record, Pin* pin) {
+  RowSet* set = holder(pin);
+  Row* row = set == nullptr ? nullptr : set->find(id);
+  if (row == nullptr || row->state != RowState::kLoading) return;
+  row->state = RowState::kAbsent;
+  if (record != nullptr) fill(*row, *record);
+  if (row->state != RowState::kLive && timeline_.tables[id.table].spec.retention.admit_after > 1) set->resize(row, 0);
+}
+
+void Partition::cancel(const RowId& id, Pin* pin) {
+  RowSet* set = holder(pin);
+  Row* row = set == nullptr ? nullptr : set->find(id);
+  if (row != nullptr && row->state == RowState::kLoading) set->erase(row);
+}
+
+void Partition::restore(const Record& record) {
+  fill(*rows_.insert({.id = record.id, .epoch = timeline_.epoch}, record.floats.size() / sizeof(float)), record);
+  rows_.entry_of(record.id)->marked = 1;
+}
+
+// An entry is marked while its row may be newer than the disk, so the other rows are never touched.
+void Partition::gather(Pin& pin, RecordBatch& batch, size_t max_bytes) {
+  const auto shard = static_cast<ShardId>(pin.gathered >> 32);
+  const auto from = static_cast<uint32_t>(pin.gathered);
+  const RowIndex& index = rows_.index(shard);
+  std::vector<RowIndex::Entry*> marked;
+  for (RowIndex::Entry& entry : index.page(from)) {
+    if (entry.marked == 0) continue;
+    marked.push_back(&entry);
+    __builtin_prefetch(rows_.row(entry.reference));
+  }
+
+  std::vector<Record> records;
+  for (RowIndex::Entry* entry : marked) {
+    const Row* current = rows_.row(entry->reference);
+    if (current->epoch <= timeline_.disk_epoch) entry->marked = 0;
+    if (entry->marked == 0 || current->id.tag < from) continue;
+    const Row* row = version_at(pin, current->id, current);
+    if (row == nullptr || row->epoch <= timeline_.disk_epoch || has_expired(*row, pin.census)) continue;
+    const uint32_t floats = row->state == RowState::kLive ? timeline_.tables[row->id.table].row_floats : 0;
+    records.push_back({row->id,
+                       row->seen,
+                       static_cast<uint16_t>(row->sightings),
+                       {reinterpret_cast<const char*>(row->floats()), floats * sizeof(float)}});
+    __builtin_prefetch(row + 2);
+    __builtin_prefetch(row + 4);
+  }
+
+  uint64_t end = index.page_end(from);
+  const auto bytes = [&] {
+    size_t sum = 0;
+    for (const Record& record : records) sum += record.floats.size();
+    return sum;
+  };
+  while (end - from > 1 && bytes() > max_bytes) {
+    end = from + (end - from) / 2;
+    std::erase_if(records, [&](const Record& record) { return record.id.tag >= end; });
+  }
+  for (const Record& record : records) batch.add(record);
+  pin.gathered += end - from;
+}
+
+}  // namespace cistern::ps

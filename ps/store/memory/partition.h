@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "ps/store/memory/evictor.h"
+#include "ps/store/memory/row_set.h"
+#include "ps/store/memory/timeline.h"
+#include "ps/store/store.h"
+
+namespace cistern::ps {
+
+/// The rows of the shards that one worker owns. Each call passes over the keys of other shards.
+/// For `read` and `apply`, memory must have the answer: `reserve` has found nothing missing, or it has been installed.
+class alignas(64) Partition {
+ public:
+  Partition(Timeline& timeline, size_t number, std::span<const ShardId> shards);
+
+  void read(const KeyList& keys, float* values);
+  /// Returns the number of sparse keys that have no row.
+  uint64_t read(const Pin& pin, const KeyList& keys, float* values);
+  /// `chosen` has a flag for each shard.
+  void apply(const Update& update, std::span<const uint8_t> chosen);
+
+  /// Holds a place for each key that only the disk can answer, now or at `pin`, and adds it to `missing`.
+  /// Returns whether any key waits for the disk, also from an earlier call.
+  bool reserve(const KeyList& keys, Pin* pin, std::vector<RowId>& missing);
+  /// Fills a place with what the disk has: `record`, or nothing.
+  void install(const RowId& id, const Record* record, Pin* pin);
+  /// Frees a place that the disk could not fill.
+  void cancel(const RowId& id, Pin* pin);
+
+  /// Adds a row from a checkpoint.
+  void restore(const Record& record);
+
+  /// Adds to `batch` the rows of one index page that the disk lacks at `pin`, from `pin.gathered` on, and moves that.
+  void gather(Pin& pin, RecordBatch& batch, size_t max_bytes);
+
+  uint64_t evict(uint64_t target_bytes, Evictor::Urgency urgency) {
+    return evictor_.evict(rows_, target_bytes, timeline_.disk_epoch, urgency);
+  }
+  const RowSet& rows() const { return rows_; }
+
+ private:
+  struct Probe {
+    RowId id;
+    uint64_t offset : 40;  ///< Of its floats in the request.
+    uint64_t plan : 24;
+  };
+
+  /// One update of a table, on those shards that have come equally far.
+  struct Plan {
+    Coefficients coefficients;
+    Kernel kernel;
+    uint64_t step;
+    uint64_t count;
+    uint64_t horizon_before;
+    uint64_t horizon_after;
+  };
+  static constexpr uint32_t kNoPlan = UINT32_MAX;
+
+  void add_probes(TableId table, std::span<const Key> keys, uint64_t offset, const uint32_t* plan_of_shard);
+  void probe_all(const KeyList& keys);
+  template <typename Visit>
+  void visit_probes(bool with_state, Visit visit);
+
+  void plan(TableId table, const Update& update, std::span<const uint8_t> chosen, bool counts_step);
+  Row* admit(Row* row, const Plan& plan);
+  void preserve(const Row& row);
+  const Row* version_at(const Pin& pin, const RowId& id, const Row* current) const;
+  RowSet& copies_of(Pin& pin);
+  RowSet* holder(Pin* pin) { return pin == nullptr ? &rows_ : pin->copies[number_].get(); }
+  bool has_expired(const Row& row, const Census& census) const;
+
+  Timeline& timeline_;
+  const size_t number_;
+  const std::vector<ShardId> shards_;
+  std::vector<uint32_t> owned_;  // By shard: 0 or kNoPlan.
+  RowSet rows_;
+  Evictor evictor_;
+
+  // Reused by each call.
+  std::vector<Probe> probes_;
+  size_t probe_count_ = 0;
+  std::vector<Plan> plans_;
+  std::vector<uint32_t> plan_of_shard_;
+  std::vector<bool> stepped_;
+};
+
+/// The learning rate of an update that follows `steps_before` steps, before damping.
+double rate_of(const Update& update, const TableSpec& spec, uint64_t steps_before);
+
+}  // namespace cistern::ps

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "ps/store/memory/arena.h"
+#include "ps/store/memory/row.h"
+#include "ps/store/memory/row_index.h"
+
+namespace cistern::ps {
+
+/// Rows of any tables, packed without gaps into slabs by their size, and their indexes. Holds at most kMaxBytes.
+/// Only `erase` moves a row: it fills the hole with the last row of that size.
+class RowSet {
+ public:
+  static constexpr uint64_t kMaxBytes = 128 * kGiB;
+
+  /// With one index for each of `shards`, which the rows must belong to; or, if that is empty, one index for all.
+  RowSet(Arena& arena, std::span<const ShardId> shards, uint32_t shard_count);
+  ~RowSet();
+  RowSet(const RowSet&) = delete;
+  RowSet& operator=(const RowSet&) = delete;
+
+  const RowIndex& index(ShardId shard) const { return indexes_[index_of_shard_[shard]]; }
+  Row* row(uint32_t reference) const {
+    return reinterpret_cast<Row*>(slabs_[reference / kSlabUnits]) + reference % kSlabUnits;
+  }
+
+  Row* find(const RowId& id) const {
+    const RowIndex::Entry* entry = entry_of(id);
+    return entry == nullptr ? nullptr : row(entry->reference);
+  }
+  /// Most likely the row of `id`, if it has one. Reads no row.
+  Row* guess(const RowId& id) const {
+    const RowIndex::Entry* entry = index(id.shard).find(id.tag, [](uint32_t) { return true; });
+    return entry == nullptr ? nullptr : row(entry->reference);
+  }
+  RowIndex::Entry* entry_of(const RowId& id) const {
+    return index(id.shard).find(id.tag, [&](uint32_t reference) { return row(reference)->id == id; });
+  }
+
+  /// Adds a row that is not there, with the head given and room for `floats`: 0, or the same for a whole table.
+  Row* insert(const Row& head, uint32_t floats);
+  void erase(Row* victim);
+  /// Gives a row room for `floats`, and loses those that it had and its mark.
+  Row* resize(Row* old, uint32_t floats);
+
+  size_t size() const { return size_; }
+  /// Any row, by a number below `size`.
+  Row* nth(size_t number) const;
+  uint64_t erasures() const { return erasures_; }
+
+  /// Rows and indexes, without the first page of each index and the unused end of the last slabs.
+  uint64_t bytes() const { return bytes_; }
+  /// The bytes of all rows ever inserted.
+  uint64_t inserted_bytes() const { return inserted_bytes_; }
+  /// What a row adds to `bytes`, apart from the index.
+  static uint64_t cost_of(uint32_t floats) { return Arena::kSlabBytes / (kSlabUnits / units_of(floats)); }
+
+ private:
+  static constexpr uint32_t kSlabUnits = Arena::kSlabBytes / sizeof(Row);
+
+  /// The rows of one size.
+  struct Pool {
+    uint32_t units;
+    uint32_t rows_per_slab;
+    uint32_t cost;
+    uint32_t size = 0;
+    std::vector<uint32_t> slabs;
+
+    uint32_t reference(uint32_t number) const {
+      return slabs[number / rows_per_slab] * kSlabUnits + number % rows_per_slab * units;
+    }
+  };
+
+  static uint32_t units_of(uint32_t floats) { return 1 + divide_up(floats * sizeof(float), sizeof(Row)); }
+  uint32_t pool_for(uint32_t floats);
+  uint32_t take_slab();
+  void* new_page();
+
+  Arena& arena_;
+  std::vector<std::byte*> slabs_{nullptr};  // So that no reference is 0.
+  std::vector<uint32_t> unused_slab_numbers_;
+  std::vector<Pool> pools_;  // The first is for rows that are not wide.
+  std::vector<uint32_t> pool_of_table_;
+  std::vector<RowIndex> indexes_;
+  std::vector<uint16_t> index_of_shard_;
+  std::span<std::byte> spare_pages_;
+  size_t size_ = 0;
+  uint64_t erasures_ = 0;
+  uint64_t bytes_ = 0;
+  uint64_t inserted_bytes_ = 0;
+};
+
+}  // namespace cistern::ps

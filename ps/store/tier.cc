@@ -1,0 +1,131 @@
+#include "ps/store/tier.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+
+namespace cistern::ps {
+namespace {
+
+// With direct I/O a thread waits for each block, and a solid-state disk serves many at once.
+size_t reader_threads(const StoreOptions& options) {
+  return options.direct_io ? 16 : std::max<size_t>(options.workers, 2);
+}
+
+}  // namespace
+
+Shares::Shares(uint64_t budget, size_t workers)
+    : rows(std::min(budget / 8 * 5, RowSet::kMaxBytes / 4 * 3 * workers)),
+      copies(budget / 8),
+      cache(std::max(budget / 6, kMiB)) {}
+
+Tier::Tier(Memory& memory, const StoreOptions& options)
+    : shares(options.memory_budget, memory.partition_count()),
+      database(options, shares.cache),
+      mailbox(options.wake),
+      write_back(memory, database, mailbox),
+      loader(memory, database, mailbox, reader_threads(options)),
+      memory_(memory) {}
+
+void Tier::advance() {
+  trim_copies();  // First, so that what has just been loaded for a pin is still there for its reader.
+  mailbox.deliver();
+  write_back.advance();
+  trim_rows();
+}
+
+void Tier::write_rows() {
+  // A disk that has failed is tried again only when someone waits for it.
+  if (write_back.busy() || !memory_.dirty() || !write_back.failure().empty()) return;
+  inserted_at_write_ = memory_.inserted_bytes();
+  write_back.request_next();
+}
+
+void Tier::trim_rows() {
+  using enum Evictor::Urgency;
+  // Writing starts before memory is full, but only while it fills: tables that fit are never written twice.
+  if (memory_.row_bytes() > shares.rows / 4 * 3 && memory_.inserted_bytes() - inserted_at_write_ > shares.rows / 4)
+    write_rows();
+
+  const uint64_t soft_limit = shares.rows - shares.rows / 16;
+  if (memory_.row_bytes() <= soft_limit) return;
+  const uint64_t target = soft_limit - std::min(shares.rows / 64, 256 * kKiB);
+  rows_evicted_ += memory_.evict(target, kColdRows);
+  if (!rows_over()) return;
+  write_rows();
+  if (write_back.busy()) return;
+  rows_evicted_ += memory_.evict(target, kHeldRows);
+  if (rows_over()) rows_evicted_ += memory_.evict(target, kAnyRows);
+}
+
+uint64_t Tier::copy_limit() const { return shares.copies + shares.rows - std::min(shares.rows, memory_.row_bytes()); }
+
+void Tier::trim_copies() {
+  if (memory_.pins.empty() || memory_.copy_bytes() <= copy_limit() / 2) return;
+  for (Pin& pin : memory_.pins) {
+    if (pin.bytes() == 0) continue;
+    if (write_back.written(pin) == nullptr) {
+      if (write_back.failure().empty()) write_back.request(pin);
+    } else if (pin.keeps == Pin::Keeps::kAll || copies_over()) {
+      pins_spilled_ += pin.keeps == Pin::Keeps::kAll;
+      pin.keeps = Pin::Keeps::kNothing;
+      for (auto& copies : pin.copies) copies.reset();
+    }
+  }
+}
+
+Ticket Tier::fetch(const KeyList& keys, Pin* pin) {
+  if (pin != nullptr) trim_copies();
+  // Pulls alone are not held back, so they must not outgrow the budget while the disk is being written.
+  if (memory_.row_bytes() > shares.rows + shares.rows / 4) {
+    rows_evicted_ += memory_.evict(shares.rows, Evictor::Urgency::kAnyRows);
+  }
+  return loader.fetch(keys, pin, write_back.view(pin));
+}
+
+void Tier::load(const KeyList& keys, Pin* pin) {
+  loader.take_error();
+  const Ticket ticket = loader.fetch(keys, pin, write_back.view(pin));
+  while (!loader.ready(ticket)) {
+    mailbox.wait();
+    mailbox.deliver();
+    write_back.advance();
+  }
+  if (const std::string error = loader.take_error(); !error.empty()) throw Error("{}", error);
+}
+
+std::string Tier::pressure() {
+  trim_copies();
+  trim_rows();
+  if (!write_back.busy() || !(rows_over() || copies_over())) return "";
+  if (database.waits_for_compaction())
+    return "the disk is behind with merging its files; a faster disk or more cluster.server_memory would help";
+  if (rows_over())
+    return "memory is full of changed rows, which are being written to disk; more cluster.server_memory would help";
+  return "the rows kept for a snapshot outgrew their share of cluster.server_memory, and are being written to disk";
+}
+
+void Tier::make_room() {
+  advance();
+  if (!write_back.failure().empty() && (rows_over() || copies_over())) write_back.request_next();
+  while (!pressure().empty()) {
+    mailbox.wait();
+    advance();
+  }
+  if (!write_back.failure().empty() && (rows_over() || copies_over())) {
+    throw Error("the server's memory is full, and its rows cannot be written: {}", write_back.failure());
+  }
+}
+
+bool Tier::is_behind() const { return rows_over() || loader.bytes_waiting() > shares.rows / 4; }
+
+void Tier::add_stats(StoreStats& stats) const {
+  stats.memory_bytes = memory_.arena.resident_bytes() + database.memory_bytes();
+  stats.disk_bytes = database.disk_bytes();
+  stats.keys_missed = loader.keys_missed();
+  stats.rows_evicted = rows_evicted_;
+  stats.rows_written = write_back.rows_written();
+  stats.pins_spilled = pins_spilled_;
+}
+
+}  // namespace cistern::ps

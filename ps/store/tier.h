@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "ps/store/loader.h"
+#include "ps/store/write_back.h"
+
+namespace cistern::ps {
+
+/// How the memory budget is divided. The rest is for buffers and compaction.
+struct Shares {
+  Shares(uint64_t budget, size_t workers);
+
+  uint64_t rows;    ///< With their index.
+  uint64_t copies;  ///< What pins may always have. They also get what the rows leave.
+  uint64_t cache;   ///< RocksDB's indexes, filters and blocks.
+};
+
+/// Keeps memory within the budget, as a write-back cache over the database.
+class Tier {
+ public:
+  Tier(Memory& memory, const StoreOptions& options);
+
+  /// Takes in what the background has finished, and starts what the budget calls for.
+  void advance();
+
+  Ticket fetch(const KeyList& keys, Pin* pin);
+  /// Returns once memory can answer for `keys`, which holds until the next call. Throws Error.
+  void load(const KeyList& keys, Pin* pin);
+  /// Returns once memory is within the budget, or nothing more can be done about that. Throws Error.
+  void make_room();
+  /// Why `make_room` would wait, or "".
+  std::string pressure();
+  /// Whether loads that nobody waits for yet should be dropped.
+  bool is_behind() const;
+
+  void add_stats(StoreStats& stats) const;
+
+  const Shares shares;
+  // Destroyed from the bottom up: threads stop first, and views go before their database.
+  Database database;
+  Mailbox mailbox;
+  WriteBack write_back;
+  Loader loader;
+
+ private:
+  void trim_rows();
+  void trim_copies();
+  uint64_t copy_limit() const;
+  bool rows_over() const { return memory_.row_bytes() > shares.rows; }
+  bool copies_over() const { return memory_.copy_bytes() > copy_limit(); }
+  void write_rows();
+
+  Memory& memory_;
+  uint64_t inserted_at_write_ = 0;
+  uint64_t rows_evicted_ = 0;
+  uint64_t pins_spilled_ = 0;
+};
+
+}  // namespace cistern::ps

@@ -1,0 +1,1 @@
+cistern_test(store LIBRARIES cistern_store PkgConfig::rocksdb PkgConfig::highway LABELS sanitize)

@@ -1,0 +1,307 @@
+// Compares stores with a plain map, under random pushes, pulls, pins, checkpoints and restarts.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "common/base/error.h"
+#include "common/base/random.h"
+#include "tests/ps/store/harness.h"
+
+namespace cistern::ps {
+namespace {
+
+constexpr uint32_t kShards = 7;
+
+std::vector<TableSpec> stress_tables() {
+  TableSpec tensor = summing_table("tensor", kDenseBlockFloats);
+  tensor.dense_size = 12 * kDenseBlockFloats;
+  return {summing_table("plain", 16),
+          summing_table("narrow", 3),
+          summing_table("admitted", 16, {.admit_after = 3}),
+          summing_table("expiring", 20, {.expire_after = 9}),
+          summing_table("both", 5, {.admit_after = 2, .expire_after = 30}),
+          tensor};
+}
+
+ShardId shard_for(const TableSpec& table, Key key) { return shard_of(key_hash(table_salt(table.name), key), kShards); }
+
+float gradient_at(float gradient, uint32_t place) { return gradient * static_cast<float>(place % 3 + 1); }
+
+// What the store should hold. A row is one number, which each of its places multiplies.
+class Model {
+ public:
+  void push(const Request& request, const std::vector<ShardId>& shards) {
+    size_t key_place = 0;
+    size_t offset = 0;
+    for (const auto [table, count] : request.segments) {
+      for (uint32_t index = 0; index < count; ++index, offset += tables_[table].dim) {
+        const Key key = request.keys[key_place++];
+        const ShardId shard = shard_for(tables_[table], key);
+        if (std::ranges::find(shards, shard) == shards.end()) continue;
+        Entry& entry = entries_[{table, key}];
+        if (has_expired(table, key, entry)) entry = {};
+        entry.seen = steps_[table][shard] + 1;
+        if (++entry.sightings >= tables_[table].retention.admit_after) entry.value -= request.gradients[offset];
+      }
+      for (const ShardId shard : shards) ++steps_[table][shard];
+    }
+  }
+
+  std::vector<float> pull(const Request& request, uint64_t& unknown) const {
+    std::vector<float> values;
+    size_t key_place = 0;
+    for (const auto [table, count] : request.segments) {
+      for (uint32_t index = 0; index < count; ++index) {
+        const auto found = entries_.find({table, request.keys[key_place++]});
+        const bool live = found != entries_.end() && is_live(table, found->first.second, found->second);
+        unknown += !live && !tables_[table].is_dense();
+        for (uint32_t place = 0; place < tables_[table].dim; ++place)
+          values.push_back(live ? gradient_at(found->second.value, place) : 0);
+      }
+    }
+    return values;
+  }
+
+  std::vector<uint64_t> rows() const {
+    std::vector<uint64_t> counts(tables_.size());
+    for (const auto& [name, entry] : entries_) counts[name.first] += is_live(name.first, name.second, entry);
+    return counts;
+  }
+
+  Request every_key() const {
+    Request request;
+    for (const auto& entry : entries_) {
+      const auto [table, key] = entry.first;
+      if (request.segments.empty() || request.segments.back().table != table) request.segments.push_back({table, 0});
+      ++request.segments.back().count;
+      request.keys.push_back(key);
+    }
+    return request;
+  }
+
+ private:
+  struct Entry {
+    float value = 0;
+    uint64_t sightings = 0;
+    uint64_t seen = 0;
+  };
+
+  bool has_expired(TableId table, Key key, const Entry& entry) const {
+    const uint64_t lifetime = tables_[table].retention.expire_after;
+    return lifetime > 0 && steps_[table][shard_for(tables_[table], key)] - entry.seen >= lifetime;
+  }
+  bool is_live(TableId table, Key key, const Entry& entry) const {
+    return entry.sightings >= tables_[table].retention.admit_after && !has_expired(table, key, entry);
+  }
+
+  std::vector<TableSpec> tables_ = stress_tables();
+  std::vector<std::array<uint64_t, kShards>> steps_{tables_.size()};
+  std::map<std::pair<TableId, Key>, Entry> entries_;
+};
+
+class Stress {
+ public:
+  Stress(uint64_t seed, uint64_t budget) : random_(seed), budget_(budget), server_(start()) {}
+
+  void run(int rounds) {
+    for (int round = 0; round < rounds && !testing::Test::HasFailure(); ++round) {
+      SCOPED_TRACE(round);
+      const uint64_t choice = random_.below(100);
+      if (choice < 45)
+        push();
+      else if (choice < 60)
+        compare(*server_, model_, draw());
+      else if (choice < 75)
+        read_pin();
+      else if (choice < 82)
+        server_->store.announce(draw().list());
+      else if (choice < 89)
+        pin();
+      else if (choice < 93)
+        release();
+      else if (choice < 97)
+        start_checkpoint();
+      else if (const auto outcome = server_->store.poll())
+        finish_checkpoint(*outcome);
+    }
+    while (writing()) finish_checkpoint(server_->await_outcome());
+    compare_all(*server_, model_);
+    retire();
+  }
+
+  StoreStats totals;
+  int checkpoints = 0;
+
+ private:
+  struct Pinned {
+    Model model;
+    std::string folder;
+  };
+
+  std::unique_ptr<TestServer> start() {
+    return std::make_unique<TestServer>(
+        tables_, StoreOptions{.shard_count = kShards, .workers = 1 + random_.below(3), .memory_budget = budget_});
+  }
+
+  void retire() {
+    const StoreStats stats = server_->store.stats();
+    totals.rows_evicted += stats.rows_evicted;
+    totals.pins_spilled += stats.pins_spilled;
+  }
+
+  Request draw() {
+    Request request;
+    const uint64_t most = random_.below(8) == 0 ? 1500 : 150;
+    for (TableId table = 0; table < tables_.size(); ++table) {
+      if (random_.below(5) == 0) continue;
+      const TableSpec& spec = tables_[table];
+      std::set<Key> keys;
+      for (uint64_t left = random_.below(spec.is_dense() ? 6 : most); left > 0; --left) {
+        const auto rank = static_cast<Key>(std::pow(20000, random_.uniform()));
+        keys.insert(spec.is_dense() ? random_.below(spec.dense_blocks())
+                                    : 1 - rank);  // 0 and the largest are keys too.
+      }
+      request.segments.push_back({table, static_cast<uint32_t>(keys.size())});
+      for (const Key key : keys) {
+        request.keys.push_back(key);
+        const auto gradient = static_cast<float>(random_.below(9)) - 4;
+        for (uint32_t place = 0; place < spec.dim; ++place) request.gradients.push_back(gradient_at(gradient, place));
+      }
+    }
+    return request;
+  }
+
+  // As a server does it, half of the time.
+  void maybe_fetch(const Request& request, std::optional<SnapshotId> snapshot) {
+    if (random_.below(2) == 0) return;
+    const Ticket ticket = server_->store.fetch(request.list(), snapshot);
+    while (!server_->store.ready(ticket) || !server_->store.pressure().empty()) {
+      if (const auto outcome = server_->wait_and_poll()) late_outcomes_.push_back(*outcome);
+    }
+  }
+
+  void finish_late_checkpoints() {
+    for (const CheckpointOutcome& outcome : std::exchange(late_outcomes_, {})) {
+      if (pins_.contains(outcome.snapshot)) finish_checkpoint(outcome);
+    }
+  }
+
+  void push() {
+    const Request request = draw();
+    std::vector<ShardId> shards = server_->shards;
+    if (random_.below(4) == 0) std::erase_if(shards, [&](ShardId) { return random_.below(2) == 0; });
+    maybe_fetch(request, {});
+    server_->store.apply({request.list(), request.gradients}, shards);
+    model_.push(request, shards);
+    finish_late_checkpoints();
+  }
+
+  static void compare(TestServer& server, const Model& model, const Request& request) {
+    uint64_t unknown = 0;
+    EXPECT_TRUE(server.pull(request) == model.pull(request, unknown));
+  }
+
+  static void compare_all(TestServer& server, const Model& model) {
+    compare(server, model, model.every_key());
+    std::vector<uint64_t> rows;
+    for (const TableStats& table : server.store.stats().tables) rows.push_back(table.rows);
+    EXPECT_EQ(rows, model.rows());
+  }
+
+  auto any_pin() { return std::next(pins_.begin(), pins_.empty() ? 0 : random_.below(pins_.size())); }
+  bool writing() const {
+    return std::ranges::any_of(pins_, [](const auto& pin) { return !pin.second.folder.empty(); });
+  }
+
+  void read_pin() {
+    const auto pin = any_pin();
+    if (pin == pins_.end()) return;
+    const Request request = draw();
+    maybe_fetch(request, pin->first);
+    uint64_t unknown = 0;
+    uint64_t expected_unknown = 0;
+    EXPECT_TRUE(server_->pull(pin->first, request, &unknown) == pin->second.model.pull(request, expected_unknown));
+    EXPECT_EQ(unknown, expected_unknown);
+    finish_late_checkpoints();
+  }
+
+  void pin() {
+    if (pins_.size() == 2) return;
+    server_->store.pin(++last_snapshot_);
+    pins_[last_snapshot_] = {model_};
+  }
+
+  void release() {
+    const auto pin = any_pin();
+    if (pin == pins_.end() || !pin->second.folder.empty()) return;
+    server_->store.release(pin->first);
+    pins_.erase(pin);
+  }
+
+  void start_checkpoint() {
+    const auto pin = any_pin();
+    if (pin == pins_.end() || !pin->second.folder.empty()) return;
+    pin->second.folder = folder_ / std::to_string(++checkpoints);
+    server_->store.start_checkpoint(pin->first, pin->second.folder + "/part-0");
+  }
+
+  // Checks the checkpoint in a new store, and now and then goes on with that one.
+  void finish_checkpoint(const CheckpointOutcome& outcome) {
+    ASSERT_EQ(outcome.error, "");
+    Pinned& pinned = pins_.at(outcome.snapshot);
+    const std::string folder = std::exchange(pinned.folder, {});
+    server_->commit(folder);
+    EXPECT_EQ(read_manifest(folder).rows, pinned.model.rows());
+    auto restored = start();
+    restored->store.restore(folder, true);
+    remove_checkpoint(folder);
+    compare_all(*restored, pinned.model);
+    if (random_.below(5) != 0) return;
+    retire();
+    model_ = pinned.model;
+    server_ = std::move(restored);
+    pins_.clear();
+  }
+
+  Random random_;
+  const uint64_t budget_;
+  const std::vector<TableSpec> tables_ = stress_tables();
+  TemporaryFolder folder_;
+  std::unique_ptr<TestServer> server_;
+  Model model_;
+  std::map<SnapshotId, Pinned> pins_;
+  SnapshotId last_snapshot_ = 0;
+  std::vector<CheckpointOutcome> late_outcomes_;
+};
+
+void stress(uint64_t first_seed, uint64_t seeds, uint64_t budget, bool outgrows_memory) {
+  StoreStats totals;
+  int checkpoints = 0;
+  for (uint64_t seed = first_seed; seed < first_seed + seeds; ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}, budget {}", seed, budget));
+    Stress stress(seed, budget);
+    stress.run(600);
+    totals.rows_evicted += stress.totals.rows_evicted;
+    totals.pins_spilled += stress.totals.pins_spilled;
+    checkpoints += stress.checkpoints;
+  }
+  EXPECT_GT(checkpoints, 0);
+  EXPECT_EQ(totals.rows_evicted > 0, outgrows_memory);
+  EXPECT_EQ(totals.pins_spilled > 0, outgrows_memory);
+}
+
+TEST(StoreStress, InMemory) { stress(1, 1, kGiB, false); }
+TEST(StoreStress, BeyondMemory) { stress(2, 2, kMiB, true); }
+TEST(StoreStress, WithLessMemoryThanOneRequest) { stress(4, 1, 32 * kKiB, true); }
+
+TEST(LongStoreStress, ManySeeds) {
+  stress(100, 10, kGiB, false);
+  for (const uint64_t budget : {32 * kKiB, 256 * kKiB, kMiB, 2 * kMiB}) stress(budget, 25, budget, true);
+}
+
+}  // namespace
+}  // namespace cistern::ps
