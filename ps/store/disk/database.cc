@@ -154,6 +154,9 @@ struct Database::State {
     // An error in a compaction, such as a full disk, stops the database until it is told to go on.
     if (property(rocksdb::DB::Properties::kBackgroundErrors) > 0) db->Resume().PermitUncheckedError();
     wait_for_compaction();
+    // While a snapshot is held, a file gets a sequence number above 0. Before RocksDB 9.10, a compaction loses
+    // the rows numbered 0 if a snapshot has that number too.
+    const rocksdb::ManagedSnapshot numbered(db.get());
     require(db->IngestExternalFiles({file}), "add rows to", folder);
   }
 };
