@@ -43,7 +43,8 @@ function(cistern_add_kernels target source)
   list(GET architectures 0 oldest)
   list(TRANSFORM architectures PREPEND sm_)
   string(JOIN "," codes ${architectures} compute_${oldest})
-  set(object "${CMAKE_CURRENT_BINARY_DIR}/${source}.o")
+  get_filename_component(name ${source} NAME)
+  set(object "${CMAKE_CURRENT_BINARY_DIR}/${name}.o")
   add_custom_command(
     OUTPUT ${object}
     COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2

@@ -76,9 +76,6 @@ class Backend {
 /// Works in place on a Step's host memory. No result depends on `threads`.
 std::unique_ptr<Backend> make_cpu_backend(size_t threads);
 
-/// On the GPU with this CUDA index. Throws BadInput if there is none, or if the build has no CUDA.
-std::unique_ptr<Backend> make_cuda_backend(const Job& job, int index);
-
 std::unique_ptr<Model> make_model(const Job& job, std::unique_ptr<Backend> backend);
 
 }  // namespace cistern::nn

@@ -12,6 +12,8 @@ struct Dropout {
   uint64_t layer = 0;      ///< Tells a model's dropout layers apart.
   uint32_t threshold = 0;  ///< The rate, times 2^32. 0: no dropout.
   float scale = 1;         ///< For the elements that are kept.
+
+  bool operator==(const Dropout&) const = default;
 };
 
 /// `rate` is in [0, 1).

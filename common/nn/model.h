@@ -29,8 +29,9 @@ struct ModelPlan {
 ModelPlan plan_model(const Job& job);
 
 struct Device {
-  int cuda_index = -1;  ///< -1: the CPU.
-  size_t threads = 1;   ///< For the CPU. No result depends on it.
+  std::vector<int> cuda_indices;  ///< Empty: the CPU. Several train as one NCCL group; the first scores.
+  size_t threads = 1;             ///< For the CPU, or for copies to and from GPUs. No result depends on it.
+  Duration deadline = std::chrono::seconds(60);  ///< For one step on a GPU.
 };
 
 /// The state for one batch, in host memory, laid out as ModelPlan says. Only 4-byte alignment is promised.
@@ -57,9 +58,14 @@ class Model {
 
   /// Forward only, without dropout and with BatchNorm's running statistics. Writes one logit for each row.
   virtual void score(const data::Batch& batch, const Inputs& inputs, std::span<float> logits) = 0;
+
+  /// Frees what the model holds on GPUs, apart from the process's context, until the next call.
+  virtual void release_memory() {}
 };
 
-/// Memory for gradients is taken only when `train` is first called.
+/// Memory for gradients is taken only when `train` is first called, and a GPU is not touched before the first call.
+/// There, `train` stays within `train.gpu_memory_share` and `score` within `evaluation.memory`. After any Error from a
+/// GPU but BadInput, only a new process is sure to be able to use it again.
 std::unique_ptr<Model> make_model(const Job& job, const Device& device);
 
 }  // namespace cistern::nn

@@ -18,6 +18,7 @@ struct Matrix {
   constexpr float* row(size_t index) const { return data + index * stride; }
   constexpr Matrix column_range(uint32_t first, uint32_t count) const { return {data + first, rows, count, stride}; }
   constexpr Matrix row_range(uint32_t first, uint32_t count) const { return {row(first), count, columns, stride}; }
+  bool operator==(const Matrix&) const = default;
 };
 
 /// Where the gradient of an input goes.
@@ -26,12 +27,15 @@ struct Sink {
   bool add = false;  ///< Otherwise it is overwritten, and may hold NaN before.
 
   constexpr bool wanted() const { return matrix.data != nullptr; }
+  bool operator==(const Sink&) const = default;
 };
 
 /// A contiguous tensor, and where its gradient is to be written: null if none is wanted.
 struct Parameter {
   const float* value = nullptr;
   float* gradient = nullptr;
+
+  bool operator==(const Parameter&) const = default;
 };
 
 /// ReLU, then dropout; the default does neither. A NaN passes through ReLU, so that divergence shows.
@@ -40,6 +44,7 @@ struct Activation {
   Dropout dropout;
 
   constexpr bool is_identity() const { return !relu && dropout.threshold == 0; }
+  bool operator==(const Activation&) const = default;
 };
 
 /// One sparse column's part in an embedding: its pooled rows fill `dim` columns of the output, from `column`.
@@ -60,6 +65,8 @@ struct Linear {
   Parameter weight;  ///< [y.columns, x.columns]
   Parameter bias;    ///< [y.columns]
   Activation activation;
+
+  bool operator==(const Linear&) const = default;
 };
 
 inline constexpr uint32_t kMaxCrossLayers = 64;
@@ -74,6 +81,8 @@ struct Cross {
   Parameter weight;     ///< [layers, x.columns]. Both parameters have a gradient, or neither.
   Parameter bias;       ///< Likewise.
   Matrix saved;         ///< [x.rows, kCrossSavedPerLayer * layers], the back end's own from forward to backward.
+
+  bool operator==(const Cross&) const = default;
 };
 
 inline constexpr float kBatchNormEpsilon = 1e-5F;
@@ -90,6 +99,8 @@ struct BatchNorm {
   Parameter mean;
   Parameter variance;
   float* saved = nullptr;  ///< [2, x.columns], the back end's own from forward to backward.
+
+  bool operator==(const BatchNorm&) const = default;
 };
 
 }  // namespace cistern::nn

@@ -33,11 +33,6 @@ std::vector<int> parse_numbers(const std::string& request) {
   return numbers;
 }
 
-std::string describe(const Gpu& gpu) {
-  const std::string free = gpu.free_bytes ? format_bytes(*gpu.free_bytes) + " free of " : "";
-  return fmt::format("cuda:{} ({}, {}{})", gpu.index, gpu.name, free, format_bytes(gpu.total_bytes));
-}
-
 DeviceChoice choice_of(const std::vector<Gpu>& gpus) {
   DeviceChoice choice;
   std::vector<std::string> descriptions;
@@ -78,14 +73,7 @@ DeviceChoice choose_listed(const std::string& request) {
   std::vector<Gpu> gpus;
   for (const int index : indices) {
     if (std::ranges::count(indices, index) > 1) throw BadInput("--devices names cuda:{} twice", index);
-    if (found.gpus.empty()) throw BadInput("--devices asks for cuda:{}, but {}", index, found.problem);
-    if (index >= std::ssize(found.gpus)) {
-      throw BadInput("--devices asks for cuda:{}, but there is only {}; GPUs count from 0 within CUDA_VISIBLE_DEVICES",
-                     index, choice_of(found.gpus).description);
-    }
-    const Gpu& gpu = found.gpus[index];
-    if (!gpu.problem.empty()) throw BadInput("--devices asks for {}, but {}", describe(gpu), gpu.problem);
-    gpus.push_back(gpu);
+    gpus.push_back(usable_gpu(found, index));
   }
   return choice_of(gpus);
 }
@@ -110,6 +98,22 @@ DeviceChoice choose_best(const std::string& request) {
 }
 
 }  // namespace
+
+std::string cuda::describe(const Gpu& gpu) {
+  const std::string free = gpu.free_bytes ? format_bytes(*gpu.free_bytes) + " free of " : "";
+  return fmt::format("cuda:{} ({}, {}{})", gpu.index, gpu.name, free, format_bytes(gpu.total_bytes));
+}
+
+const Gpu& cuda::usable_gpu(const Survey& found, int index) {
+  if (found.gpus.empty()) throw BadInput("cannot use cuda:{}: {}", index, found.problem);
+  if (index < 0 || index >= std::ssize(found.gpus)) {
+    throw BadInput("cannot use cuda:{}: there is only {}; GPUs count from 0 within CUDA_VISIBLE_DEVICES", index,
+                   choice_of(found.gpus).description);
+  }
+  const Gpu& gpu = found.gpus[index];
+  if (!gpu.problem.empty()) throw BadInput("cannot use {}: {}", describe(gpu), gpu.problem);
+  return gpu;
+}
 
 DeviceChoice choose_devices(const std::string& request) {
   if (request == "cpu") return {.description = "cpu"};

@@ -28,6 +28,19 @@ struct Survey {
 /// Lists the GPUs without making a context on any. It does start the driver, so a later fork must exec.
 Survey survey();
 
+/// Throws BadInput if there is no such GPU, or if this binary cannot use it.
+const Gpu& usable_gpu(const Survey& found, int index);
+
+/// Such as "cuda:0 (NVIDIA H100, 78 GiB free of 79 GiB)".
+std::string describe(const Gpu& gpu);
+
+/// Runs a kernel and a matrix product, and checks their results. Throws Error. Destroys the context afterwards,
+/// unless a model in this process is using it.
+void probe(int index);
+
+/// Such as "2.28.9". Throws Error if NCCL cannot be loaded or is too old.
+std::string nccl_version();
+
 /// "13.0" for 13000, and "8.6" for 86.
 inline std::string version_text(int version) {
   return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);

@@ -8,6 +8,8 @@ namespace cistern::nn::cuda {
 
 std::vector<int> built_architectures() { return {CISTERN_CUDA_ARCHITECTURES}; }
 
+Allowances allowances() { return kNvidiaAllowances; }
+
 Library::Library(const std::string& file, const std::string& advice)
     : file_(file), handle_(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) {
   if (handle_ != nullptr) return;

@@ -33,7 +33,7 @@ void read_free_memory(std::vector<Gpu>& gpus) {
 }
 
 std::string explain_no_gpu(cudaError_t status, const Survey& found) {
-  if (found.driver_version == 0) return "no NVIDIA driver is installed";
+  if (found.driver_version == 0) return "no NVIDIA driver is installed; install one to use a GPU";
   if (status == cudaErrorInsufficientDriver) {
     return fmt::format(
         "the NVIDIA driver supports only CUDA {}, and this binary was built with CUDA {}; update the driver or build "
@@ -48,7 +48,7 @@ std::string explain_no_gpu(cudaError_t status, const Survey& found) {
   return "the NVIDIA driver sees no GPU; check that nvidia-smi lists one";
 }
 
-Gpu describe(int index, int oldest_architecture) {
+Gpu inspect(int index, int oldest_architecture) {
   Gpu gpu{.index = index};
   cudaDeviceProp properties{};
   char bus_id[32] = {};
@@ -84,7 +84,7 @@ Survey survey() {
     found.problem = explain_no_gpu(status, found);
     return found;
   }
-  for (int index = 0; index < count; ++index) found.gpus.push_back(describe(index, found.architectures.front()));
+  for (int index = 0; index < count; ++index) found.gpus.push_back(inspect(index, found.architectures.front()));
   try {
     read_free_memory(found.gpus);
   } catch (const Error& error) {

@@ -1,0 +1,54 @@
+#include "common/nn/cuda/recorder.h"
+
+#include <array>
+
+namespace cistern::nn::cuda {
+
+const char* name_of(const Operation& operation) {
+  static constexpr std::array kNames = {
+      "gather",         "activation", "activation backward", "linear",  "linear backward", "cross",
+      "cross backward", "batch_norm", "batch_norm backward", "log loss"};
+  static_assert(kNames.size() == std::variant_size_v<Operation>);
+  const auto* gather = std::get_if<Gather>(&operation);
+  return gather != nullptr && gather->backward ? "gather backward" : kNames[operation.index()];
+}
+
+void Recorder::gather(std::span<const Lookup> lookups, const Matrix& y) {
+  operations_.emplace_back(Gather{lookups.data(), lookups.size(), y, false});
+}
+
+void Recorder::gather_backward(std::span<const Lookup> lookups, const Matrix& dy) {
+  operations_.emplace_back(Gather{lookups.data(), lookups.size(), dy, true});
+}
+
+void Recorder::activate(const Activation& activation, const Matrix& x, const Matrix& y) {
+  operations_.emplace_back(Activate{activation, x, y});
+}
+
+void Recorder::activate_backward(const Activation& activation, const Matrix& y, const Matrix& dy, const Sink& dx) {
+  operations_.emplace_back(Backward<Activate>{{activation, {}, y}, dy, dx});
+}
+
+void Recorder::linear(const Linear& op) { operations_.emplace_back(op); }
+
+void Recorder::linear_backward(const Linear& op, const Matrix& dy, const Sink& dx) {
+  operations_.emplace_back(Backward<Linear>{op, dy, dx});
+}
+
+void Recorder::cross(const Cross& op) { operations_.emplace_back(op); }
+
+void Recorder::cross_backward(const Cross& op, const Matrix& dy, const Sink& dx) {
+  operations_.emplace_back(Backward<Cross>{op, dy, dx});
+}
+
+void Recorder::batch_norm(const BatchNorm& op) { operations_.emplace_back(op); }
+
+void Recorder::batch_norm_backward(const BatchNorm& op, const Matrix& dy, const Sink& dx) {
+  operations_.emplace_back(Backward<BatchNorm>{op, dy, dx});
+}
+
+void Recorder::log_loss(const Matrix& logits, const float* labels, float scale, const Matrix& gradient) {
+  operations_.emplace_back(LogLoss{logits, labels, scale, gradient});
+}
+
+}  // namespace cistern::nn::cuda

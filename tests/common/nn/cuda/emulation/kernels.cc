@@ -1,0 +1,1 @@
+#include "common/nn/cuda/runtime/kernels.cu"  // NOLINT(bugprone-suspicious-include)

@@ -1,0 +1,2 @@
+cistern_test(cuda_hardware LIBRARIES cistern_gpu_comparisons cistern_nn_suites cistern_nn)
+set_tests_properties(cuda_hardware cuda_hardware_long PROPERTIES SKIP_RETURN_CODE 77)

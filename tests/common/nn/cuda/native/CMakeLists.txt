@@ -1,0 +1,1 @@
+cistern_test(cuda_native LIBRARIES cistern_nn)
