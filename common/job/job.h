@@ -8,7 +8,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/units.h"
-#include "common/job/optimizer_spec.h"
+#include "common/job/table_spec.h"
 
 namespace cistern {
 
@@ -40,6 +40,7 @@ struct TableConfig {
   std::string name;
   uint32_t dim = 16;
   OptimizerSpec optimizer;  ///< With `model.embedding_l2`, if that is set, as its weight decay.
+  Retention retention;
 
   bool operator==(const TableConfig&) const = default;
 };
@@ -62,6 +63,7 @@ struct ModelConfig {
   double dropout = 0;
   bool batch_norm = false;
   double embedding_l2 = 0;
+  Retention retention;              ///< Of the tables that do not have their own.
   std::vector<LayerConfig> layers;  ///< The last one gives the logit.
 };
 
@@ -106,6 +108,7 @@ struct ClusterConfig {
   uint32_t replicas = 1;
   uint32_t shards = 64;
   uint64_t server_memory = 4 * kGiB;
+  bool direct_io = false;
 };
 
 struct Job {

@@ -14,6 +14,7 @@ constexpr uint32_t kMaxLayerWidth = 1 << 20;
 constexpr size_t kMaxLayerKeys = 64;
 constexpr uint32_t kMaxMembers = 65536;
 constexpr double kLargest = 1e20;
+constexpr double kAdamwDecay = 0.01;
 
 Codec<uint64_t> steps(uint64_t lowest = 0) { return integer<uint64_t>(lowest, kMaxSteps); }
 Codec<uint32_t> count(uint32_t lowest, uint32_t highest) { return integer<uint32_t>(lowest, highest); }
@@ -30,6 +31,7 @@ void describe_optimizer(Section& in, OptimizerSpec& spec, double weight_decay = 
   const std::vector<std::string> types = job_optimizer_types();
   if (in.given().has("type")) spec = {.weight_decay = weight_decay};
   in.key("type", spec.type, {[&](const Value& value) { return types[read_choice(value, types)]; }, text().write});
+  if (in.given().has("type") && spec.type == "adamw" && weight_decay == 0) spec.weight_decay = kAdamwDecay;
   in.key("lr", spec.lr, number(0, kLargest));
   in.key("weight_decay", spec.weight_decay, number(0, kLargest));
   in.key("damping", spec.damping, boolean());
@@ -46,6 +48,11 @@ void describe_optimizer(Section& in, OptimizerSpec& spec, double weight_decay = 
       in.given().place_of(name).fail("is out of range: {}", error.what());
     }
   }
+}
+
+void describe_retention(Section& in, Retention& retention) {
+  in.key("admit_after", retention.admit_after, count(1, kMaxSightings));
+  in.key("expire_after", retention.expire_after, steps());
 }
 
 void describe_data(Section& in, JobDraft& draft, const std::string& folder) {
@@ -101,12 +108,14 @@ void describe_model(Section& in, ModelConfig& model) {
   in.key("dropout", model.dropout, fraction_below_one());
   in.key("batch_norm", model.batch_norm, boolean());
   in.key("embedding_l2", model.embedding_l2, number(0, kLargest));
+  describe_retention(in, model.retention);
   in.key("layers", model.layers, {read_layers, write_layers});
 }
 
 void describe_table(Section& in, JobDraft::Table& table, const Job& job) {
   in.key("columns", table.columns, names());
   in.key("dim", table.config.dim, count(1, kMaxRowFloats));
+  describe_retention(in, table.config.retention);
   in.section("optimizer",
              [&](Section& own) { describe_optimizer(own, table.config.optimizer, job.model.embedding_l2); });
 }
@@ -160,6 +169,7 @@ void describe_cluster(Section& in, ClusterConfig& cluster) {
   in.key("replicas", cluster.replicas, count(1, 16));
   in.key("shards", cluster.shards, count(1, kMaxShards));
   in.key("server_memory", cluster.server_memory, bytes());
+  in.key("direct_io", cluster.direct_io, boolean());
 }
 
 void collect_keys(const Value& map, const std::string& prefix, std::vector<std::string>& keys) {
@@ -189,7 +199,7 @@ void describe(Section& file, JobDraft& draft, const std::string& folder) {
 }
 
 TableConfig default_table(const Job& job, const std::string& name) {
-  TableConfig table{name, job.model.embedding_dim, job.sparse_optimizer};
+  TableConfig table{name, job.model.embedding_dim, job.sparse_optimizer, job.model.retention};
   if (job.model.embedding_l2 > 0) table.optimizer.weight_decay = job.model.embedding_l2;
   return table;
 }

@@ -152,7 +152,7 @@ std::vector<uint32_t> count_readers(const std::vector<Node>& nodes) {
 Graph build_graph(const Job& job) {
   Graph graph;
   for (const TableConfig& table : job.tables) {
-    graph.tables.push_back({table.name, table.dim, 0, {.spread = kEmbeddingSpread}, table.optimizer});
+    graph.tables.push_back({table.name, table.dim, 0, {.spread = kEmbeddingSpread}, table.optimizer, table.retention});
     validate(graph.tables.back());
   }
   graph.nodes = link_layers(job);

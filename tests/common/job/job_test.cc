@@ -196,7 +196,8 @@ TEST(Job, RefusesWrongValues) {
       {"model: {layers: [{name: a}]}", "model.layers has a layer without a type"},
       {"optimizer: {lr: nan}", "optimizer.lr must be a number"},
       {"optimizer: {beta2: 1}", "optimizer.beta2 is out of range"},
-      {"optimizer: {type: frozen}", "optimizer.type must be one of adagrad, adam, momentum, sgd, not"},
+      {"optimizer: {type: frozen}",
+       "optimizer.type must be one of adagrad, adam, adamw, ftrl, momentum, rowwise_adagrad, sgd, not"},
       {"evaluation: {memory: 2}", "evaluation.memory must be a size"},
       {"evaluation: {metrics: []}", "evaluation.metrics must name a metric"},
       {"checkpoint: {every: soon}", "checkpoint.every must be a time"},
@@ -253,6 +254,20 @@ TEST(Job, NamesWhatPastingLeftBehind) {
   }
   EXPECT_EQ(parse(kData + "name: a\u00a0b").name, "a\u00a0b");
   EXPECT_EQ(parse(kData + "name: '\u00a0'").name, "\u00a0");
+}
+
+TEST(Job, TablesTakeAdmissionAndExpiryFromTheModel) {
+  const Job job = parse(
+      "data: {train: t, sparse: [a, b]}\nmodel: {admit_after: 3, expire_after: 50}\ntables: {b: {expire_after: 0}}");
+  EXPECT_TRUE(job.tables[0].retention == (Retention{3, 50}));
+  EXPECT_TRUE(job.tables[1].retention == (Retention{3, 0}));
+  EXPECT_TRUE(parse(to_yaml(job)).tables == job.tables);
+}
+
+TEST(Job, AdamwDecaysUnlessToldNotTo) {
+  EXPECT_EQ(parse(kData + "optimizer: {type: adamw}").optimizer.weight_decay, 0.01);
+  const Job job = parse(kData + "optimizer: {type: adamw, weight_decay: 0}");
+  EXPECT_EQ(parse(to_yaml(job)).optimizer.weight_decay, 0);
 }
 
 TEST(Job, TheManualHasARowForEveryKeyAndNoOther) {

@@ -40,6 +40,8 @@ TEST(TableSpec, RefusesWhatCannotBeStored) {
       {"t", 4, 0, {0, NAN}},
       {"t", 4, 0, {}, {.type = "adamm"}},
       {"t", 4, 0, {}, {.lr = NAN}},
+      {"t", 4, 0, {}, {}, {.admit_after = 0}},
+      {"t", 4, 4, {}, {}, {.expire_after = 5}},
       {"t", 4, 0, {}, {.settings = {{"beta1", 1}}}},
       {"t", 4, 0, {}, {.type = "sgd", .settings = {{"beta1", 0.5}}}},
   };
@@ -47,7 +49,8 @@ TEST(TableSpec, RefusesWhatCannotBeStored) {
 }
 
 TEST(TableSpec, SurvivesTheWire) {
-  const TableSpec spec{"t", 16, 40, {1, 2}, {"adam", 3, {4, 5, 6, 7, 8}, false, 9, {{"beta1", 0.5}, {"beta2", 0.25}}}};
+  const TableSpec spec{
+      "t", 16, 40, {1, 2}, {"adam", 3, {4, 5, 6, 7, 8}, false, 9, {{"beta1", 0.5}, {"beta2", 0.25}}}, {10, 11}};
   capnp::MallocMessageBuilder message;
   encode(spec, message.initRoot<wire::Table>());
   EXPECT_TRUE(decode(message.getRoot<wire::Table>().asReader()) == spec);
