@@ -1,21 +1,29 @@
 #include "common/base/log.h"
 
 #include <spdlog/logger.h>
+#include <spdlog/sinks/basic_file_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
 #include <array>
 #include <cstdlib>
 #include <memory>
 
+#include "common/base/error.h"
+
 namespace cistern::log {
 namespace {
 
 std::string pattern(const std::string& name) { return "%H:%M:%S.%e %L " + name + ": %v"; }
 
+std::string& process_name() {
+  static std::string name = "cistern";
+  return name;
+}
+
 spdlog::logger& logger() {
   static spdlog::logger instance = [] {
     spdlog::logger made("cistern", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    made.set_pattern(pattern("cistern"));
+    made.set_pattern(pattern(process_name()));
     if (const char* level = std::getenv("CISTERN_LOG")) {
       made.set_level(std::min(spdlog::level::from_str(level), spdlog::level::err));
     }
@@ -26,7 +34,27 @@ spdlog::logger& logger() {
 
 }  // namespace
 
-void set_name(const std::string& name) { logger().set_pattern(pattern(name)); }
+void set_name(const std::string& name) {
+  process_name() = name;
+  logger().set_pattern(pattern(name));
+}
+
+void copy_to(const std::string& path) {
+  try {
+    logger().sinks().push_back(std::make_shared<spdlog::sinks::basic_file_sink_mt>(path));
+  } catch (const spdlog::spdlog_ex& error) {
+    throw Error("{}", error.what());
+  }
+  logger().set_pattern(pattern(process_name()));
+  logger().flush_on(spdlog::level::trace);
+}
+
+std::optional<Level> level_of(std::string_view line) {
+  constexpr size_t kLetter = std::string_view("00:00:00.000 ").size();
+  if (line.size() < kLetter + 2 || line[2] != ':' || line[8] != '.' || line[kLetter + 1] != ' ') return std::nullopt;
+  const size_t level = std::string_view("DIWE").find(line[kLetter]);
+  return level == std::string_view::npos ? std::nullopt : std::optional(static_cast<Level>(level));
+}
 
 void write(Level level, std::string_view text) {
   static constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,

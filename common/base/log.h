@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,6 +14,12 @@ enum class Level { kDebug, kInfo, kWarning, kError };
 
 /// Names this process in every later line.
 void set_name(const std::string& name);
+
+/// Appends every later line to a file as well. Call it before other threads log. Throws Error.
+void copy_to(const std::string& path);
+
+/// The level of a line that `write` wrote; nothing for any other text.
+std::optional<Level> level_of(std::string_view line);
 
 void write(Level level, std::string_view text);
 

@@ -1,0 +1,83 @@
+#include "common/base/process.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+
+#include "common/base/error.h"
+
+namespace cistern {
+namespace {
+
+constexpr int kFirstSpareDescriptor = 10;
+
+}  // namespace
+
+Pipe::Pipe() {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw Error("cannot make a pipe: {}", last_system_error());
+  reader = Descriptor(ends[0]);
+  writer = Descriptor(ends[1]);
+}
+
+std::string Exit::describe() const {
+  if (!by_signal) return fmt::format("exited with status {}", status);
+  return fmt::format("was killed by signal {} ({}){}", status - 128, ::strsignal(status - 128),
+                     status - 128 == SIGKILL ? ", perhaps for lack of memory" : "");
+}
+
+Process::Process(const std::vector<std::string>& arguments, const std::map<int, int>& descriptors, int orphan_signal) {
+  // After fork, a threaded program may not allocate.
+  std::vector<const char*> argv{"cistern"};
+  for (const std::string& argument : arguments) argv.push_back(argument.c_str());
+  argv.push_back(nullptr);
+  const auto nothing = Descriptor::open("/dev/null", O_RDONLY);
+  std::map<int, int> wanted = descriptors;
+  wanted.emplace(STDIN_FILENO, nothing.number());
+  std::map<int, Descriptor> spares;
+  for (const auto& [theirs, ours] : wanted)
+    spares[theirs] = Descriptor(::fcntl(ours, F_DUPFD_CLOEXEC, kFirstSpareDescriptor));
+
+  const pid_t parent = ::getpid();
+  pid_ = ::fork();
+  if (pid_ < 0) throw Error("cannot start a process: {}", last_system_error());
+  if (pid_ > 0) return;
+  ::setpgid(0, 0);
+  ::signal(SIGTTOU, SIG_IGN);  // Outside the terminal's foreground group, a log line could otherwise stop it.
+  ::prctl(PR_SET_PDEATHSIG, orphan_signal);
+  for (const auto& [theirs, spare] : spares) ::dup2(spare.number(), theirs);
+  if (::getppid() == parent) ::execv("/proc/self/exe", const_cast<char* const*>(argv.data()));
+  ::_exit(127);
+}
+
+Process::~Process() {
+  signal(SIGKILL);
+  wait();
+}
+
+void Process::signal(int number) const {
+  if (!exit_) ::kill(pid_, number);
+}
+
+std::optional<Exit> Process::poll() {
+  if (!exit_) reap(WNOHANG);
+  return exit_;
+}
+
+Exit Process::wait() {
+  while (!exit_) reap(0);
+  return *exit_;
+}
+
+void Process::reap(int options) {
+  int status = 0;
+  const pid_t ended = ::waitpid(pid_, &status, options);
+  if (ended == pid_) exit_ = WIFSIGNALED(status) ? Exit{128 + WTERMSIG(status), true} : Exit{WEXITSTATUS(status)};
+  if (ended < 0 && errno != EINTR) exit_ = Exit{1};
+}
+
+}  // namespace cistern

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <csignal>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/files.h"
+
+namespace cistern {
+
+struct Pipe {
+  /// Throws Error.
+  Pipe();
+  Descriptor reader;
+  Descriptor writer;
+};
+
+struct Exit {
+  int status = 0;  ///< 128 + N if a signal N ended it.
+  bool by_signal = false;
+
+  /// Such as "was killed by signal 9 (Killed)".
+  std::string describe() const;
+};
+
+/// Another instance of this program, in a process group of its own so that a terminal's Ctrl-C reaches only its
+/// parent. It is killed when this object is destroyed, and gets `orphan_signal` if the thread that started it dies.
+class Process {
+ public:
+  /// `descriptors` maps the child's numbers, below 10, to ours. Standard input is empty unless given. Throws Error.
+  Process(const std::vector<std::string>& arguments, const std::map<int, int>& descriptors,
+          int orphan_signal = SIGKILL);
+  ~Process();
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+
+  int pid() const { return pid_; }
+  void signal(int number) const;
+
+  /// How it ended, if it has.
+  std::optional<Exit> poll();
+  Exit wait();
+
+ private:
+  void reap(int options);
+
+  int pid_ = -1;
+  std::optional<Exit> exit_;
+};
+
+}  // namespace cistern
