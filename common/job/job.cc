@@ -87,7 +87,6 @@ void settle_length(TrainConfig& train, const Value& given) {
 
 void check_cluster(const ClusterConfig& cluster, const Value& given) {
   if (cluster.replicas > 1) given.place_of("replicas").fail("above 1 is not yet supported");
-  if (cluster.gpus_per_trainer > 1) given.place_of("gpus_per_trainer").fail("above 1 is not yet supported");
   if (cluster.servers > cluster.shards) {
     given.place_of("servers").fail("is {}, more than the {} shards; raise cluster.shards", cluster.servers,
                                    cluster.shards);

@@ -203,7 +203,6 @@ TEST(Job, RefusesWrongValues) {
       {"checkpoint: {every: soon}", "checkpoint.every must be a time"},
       {"cluster: {trainers: all}", "cluster.trainers must be a whole number from 1 to 65536, not 'all'; it may also"},
       {"cluster: {replicas: 2}", "cluster.replicas above 1 is not yet supported"},
-      {"cluster: {gpus_per_trainer: 2}", "cluster.gpus_per_trainer above 1 is not yet supported"},
       {"cluster: {servers: 65}", "cluster.servers is 65, more than the 64 shards"},
       {"tables: {t: {columns: [aa]}}", "tables.t.columns names 'aa', which is not in data.sparse"},
       {"tables: {t: {columns: []}}", "tables.t.columns must name a column"},
