@@ -1,0 +1,164 @@
+#include "common/net/loop.h"
+
+#include <utility>  // Boost 1.74's Asio needs it first.
+
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <map>
+#include <thread>
+
+#include "common/base/error.h"
+#include "common/base/log.h"
+#include "common/net/socket.h"
+
+namespace cistern::net {
+namespace {
+
+namespace asio = boost::asio;
+
+// So that one busy socket cannot keep the others and the timer waiting.
+constexpr int kMessagesPerTurn = 16;
+constexpr auto kComplaintInterval = std::chrono::seconds(5);
+
+struct WatchedSocket {
+  WatchedSocket(asio::io_context& io, Socket opened) : socket(std::move(opened)), watch(io, socket.descriptor()) {}
+  ~WatchedSocket() { watch.release(); }  // The descriptor is ZeroMQ's to close.
+
+  Socket socket;
+  asio::posix::stream_descriptor watch;
+  // The descriptor signals edges, and any use of the socket can swallow one: after each, it is read until empty.
+  bool unchecked = false;
+};
+
+}  // namespace
+
+struct Loop::State {
+  SocketContext context;
+  asio::io_context io{1};
+  asio::steady_timer timer{io};
+  Time timer_due = Time::max();
+  std::unique_ptr<WatchedSocket> listener;
+  std::map<Peer, std::unique_ptr<WatchedSocket>> dialled;
+  std::vector<WatchedSocket*> unchecked;
+  bool turn_posted = false;
+  Time next_complaint;
+  Machine* machine = nullptr;
+  std::thread thread;
+
+  std::unique_ptr<WatchedSocket> adopt(Socket socket) {
+    auto watched = std::make_unique<WatchedSocket>(io, std::move(socket));
+    watch(*watched);
+    check_soon(*watched);
+    return watched;
+  }
+
+  WatchedSocket& dial(const Peer& address) {
+    auto& watched = dialled[address];
+    if (!watched) watched = adopt(Socket::dial(context, address));
+    return *watched;
+  }
+
+  void watch(WatchedSocket& watched) {
+    watched.watch.async_wait(asio::posix::descriptor_base::wait_read, [this, &watched](const auto& error) {
+      if (error) return;
+      watched.socket.acknowledge_signal();
+      watch(watched);
+      check_soon(watched);
+    });
+  }
+
+  void check_soon(WatchedSocket& watched) {
+    if (!std::exchange(watched.unchecked, true)) unchecked.push_back(&watched);
+    turn_soon();
+  }
+
+  void turn_soon() {
+    if (!std::exchange(turn_posted, true)) asio::post(io, [this] { turn(); });
+  }
+
+  void turn() {
+    turn_posted = false;
+    for (WatchedSocket* watched : std::exchange(unchecked, {})) read(*watched);
+    set_timer(machine->advance(Clock::now()));
+  }
+
+  void read(WatchedSocket& watched) {
+    watched.unchecked = false;
+    for (int count = 0; count < kMessagesPerTurn; ++count) {
+      try {
+        const auto arrival = watched.socket.receive();
+        if (!arrival) return;
+        machine->receive(arrival->peer, arrival->message, Clock::now());
+      } catch (const std::exception& error) {
+        if (Clock::now() < next_complaint) continue;
+        next_complaint = Clock::now() + kComplaintInterval;
+        log::warning("dropped a message from {}: {}", watched.socket.last_sender(), error.what());
+      }
+    }
+    check_soon(watched);
+  }
+
+  void set_timer(Time due) {
+    if (due >= timer_due) return;  // Waking early is harmless, and cheaper than moving the timer.
+    timer_due = due;
+    timer.expires_at(due);
+    timer.async_wait([this](const auto& error) {
+      if (error) return;
+      timer_due = Time::max();
+      turn_soon();
+    });
+  }
+};
+
+Loop::Loop() : state_(std::make_unique<State>()) {}
+
+Loop::~Loop() { join(); }
+
+std::string Loop::listen(const std::string& address) {
+  state_->listener = state_->adopt(Socket::listen(state_->context, address));
+  return state_->listener->socket.address();
+}
+
+void Loop::dial(const Peer& address) { state_->dial(address); }
+
+void Loop::run(Machine& machine) {
+  state_->machine = &machine;
+  const auto keep_running = asio::make_work_guard(state_->io);
+  state_->turn_soon();
+  state_->io.run();
+}
+
+void Loop::start(Machine& machine) {
+  state_->thread = std::thread([this, &machine] { run(machine); });
+}
+
+void Loop::post(std::function<void(Time)> task) {
+  asio::post(state_->io, [this, task = std::move(task)] {
+    task(Clock::now());
+    state_->turn_soon();
+  });
+}
+
+void Loop::wake() {
+  asio::post(state_->io, [this] { state_->turn_soon(); });
+}
+
+void Loop::stop() {
+  asio::post(state_->io, [this] { state_->io.stop(); });
+}
+
+void Loop::join() {
+  stop();
+  if (state_->thread.joinable()) state_->thread.join();
+}
+
+void Loop::send(const Peer& peer, const Message& message) {
+  WatchedSocket& watched = is_caller(peer) ? *state_->listener : state_->dial(peer);
+  watched.socket.send(peer, message);
+  state_->check_soon(watched);
+}
+
+}  // namespace cistern::net

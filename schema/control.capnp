@@ -1,0 +1,145 @@
+# Between the coordinator and its members. Both directions state a whole condition rather than a change, so any
+# message may be lost, repeated or late. ps/client/control.h explains the fields.
+@0xd84f6b1c9e27a302;
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("cistern::wire");
+
+using State = import "state.capnp";
+
+struct Heartbeat {
+  token @0 :UInt64;
+  sequence @1 :UInt64;
+  role @2 :UInt8;
+  host @3 :Text;
+  pid @4 :UInt32;
+  address @5 :Text;
+  device @6 :Text;
+  viewVersion @7 :UInt64;
+  leaving @8 :Bool;
+  blame @9 :UInt8;
+  failure @10 :Text;
+  declarations @11 :List(State.Table);
+  server @12 :ServerReport;
+  trainer @13 :TrainerReport;
+  evaluator @14 :EvaluatorReport;
+  draining @15 :Bool;
+}
+
+struct ServerReport {
+  ready @0 :Bool;
+  gateVersion @1 :UInt64;
+  progress @2 :State.Ledger;
+  pins @3 :List(Pin);
+  rows @4 :UInt64;
+  memoryBytes @5 :UInt64;
+  keysServed @6 :UInt64;
+  rate @7 :Float64;
+  hitRate @8 :Float64;
+  diskBytes @9 :UInt64;
+
+  struct Pin {
+    snapshot @0 :UInt64;
+    progress @1 :State.Ledger;
+    written @2 :Bool;
+  }
+}
+
+struct TrainerReport {
+  ready @0 :Bool;
+  wantsLease @1 :Bool;
+  leaseSeen @2 :UInt64;
+  released @3 :List(UInt64);
+  batches @4 :UInt64;
+  samples @5 :UInt64;
+  loss @6 :Float64;
+  staleness @7 :UInt64;
+  worstStaleness @8 :UInt64;
+  recomputed @9 :UInt64;
+  computeSeconds @10 :Float64;
+}
+
+struct EvaluatorReport {
+  ready @0 :Bool;
+  assignment @1 :UInt64;
+  state @2 :Data;
+  keys @3 :UInt64;
+  unseenKeys @4 :UInt64;
+}
+
+struct Directive {
+  token @0 :UInt64;
+  sequence @1 :UInt64;
+  name @2 :Text;
+  view @3 :View;
+  step @4 :UInt64;
+  ending @5 :UInt8;
+  reason @6 :Text;
+  stream @7 :UInt64;
+  refusals @8 :List(Refusal);
+  server @9 :ServerOrders;
+  trainer @10 :TrainerOrders;
+  evaluator @11 :EvaluatorOrders;
+
+  struct Refusal {
+    table @0 :Text;
+    reason @1 :Text;
+  }
+}
+
+struct View {
+  version @0 :UInt64;
+  incarnation @1 :UInt64;
+  epoch @2 :UInt64;
+  seed @3 :UInt64;
+  servers @4 :List(Text);
+  owners @5 :List(UInt32);
+  tables @6 :List(State.Table);
+  job @7 :Text;
+  serverMemory @8 :UInt64;
+  restoreFrom @9 :Text;
+  restoreProgress @10 :Bool;
+  directIo @11 :Bool;
+}
+
+struct ServerOrders {
+  closed @0 :List(State.Interval);
+  pins @1 :List(Pin);
+  reportAtStep @2 :UInt64;
+  gateVersion @3 :UInt64;
+  stepLimit @4 :UInt64;
+  roundsCommitted @5 :UInt64;
+
+  struct Pin {
+    snapshot @0 :UInt64;
+    checkpointPart @1 :Text;
+  }
+}
+
+struct DataSplit {
+  rows @0 :UInt64;
+  locator @1 :Data;
+}
+
+struct TrainerOrders {
+  leases @0 :List(Lease);
+  maxStaleness @1 :UInt32;
+  maxLag @2 :UInt64;
+
+  struct Lease {
+    number @0 :UInt64;
+    split @1 :UInt64;
+    first @2 :UInt64;
+    end @3 :UInt64;
+    data @4 :DataSplit;
+    lane @5 :UInt32;
+    firstRound @6 :UInt64;
+    laneEnds @7 :List(UInt64);
+  }
+}
+
+struct EvaluatorOrders {
+  assignment @0 :UInt64;
+  snapshot @1 :UInt64;
+  data @2 :DataSplit;
+}

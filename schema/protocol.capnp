@@ -1,0 +1,109 @@
+# The first frame of every message. Keys (uint64) and values (float32), little-endian, follow as raw frames.
+# Only append fields: never change a number, a type or a default.
+@0xe93b5a7f10c6d403;
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("cistern::wire");
+
+using Control = import "control.capnp";
+
+const protocolVersion :UInt16 = 1;
+
+struct Envelope {
+  version @0 :UInt16;
+  request @1 :UInt64;  # Chosen by the caller, the same in every repeat, and echoed in the reply.
+
+  union {
+    reply @2 :Reply;
+    pull @3 :Pull;
+    push @4 :Push;
+    commit @5 :Commit;
+    heartbeat @6 :Control.Heartbeat;
+    directive @7 :Control.Directive;
+    status @8 :Void;   # The reply's text is JSON.
+    exited @9 :Exited;
+    announce @10 :Pull;  # These keys will be pulled soon. It gets no reply.
+  }
+}
+
+struct Stamp {
+  # The view under which a request was made.
+  incarnation @0 :UInt64;
+  epoch @1 :UInt64;
+  viewVersion @2 :UInt64;
+}
+
+struct Segment {
+  table @0 :UInt32;
+  count @1 :UInt32;
+}
+
+struct Pull {
+  # Frames: keys. The reply's frames: values.
+  stamp @0 :Stamp;
+  segments @1 :List(Segment);
+  union {
+    latest @2 :Void;
+    snapshot @3 :UInt64;
+    round @4 :UInt64;  # The weights after exactly so many rounds; held until then.
+  }
+}
+
+struct Push {
+  # Frames: keys and gradients for each part. The reply's frames: values for each part that is read back.
+  stamp @0 :Stamp;
+  split @1 :UInt64;
+  first @2 :UInt64;
+  last @3 :UInt64;
+  lease @4 :UInt64;
+  samples @5 :UInt64;
+  skip @6 :Bool;        # The gradient was not finite: count the batches and change no row.
+  endsLease @7 :Bool;   # The coordinator should hear of this one at once.
+  rate @8 :Float64 = -1;  # Negative: follow the schedule.
+  basis @9 :Int64 = -1;   # The server's clock when the dense weights were read. Negative: not stale.
+  parts @10 :List(Part);
+  round @11 :Round;     # Only in `sync`. Acknowledged once the server holds the whole round.
+
+  struct Part {
+    segments @0 :List(Segment);
+    readBack @1 :Bool;
+  }
+
+  struct Round {
+    number @0 :UInt64;
+    lane @1 :UInt32;
+    lanes @2 :UInt32;
+  }
+}
+
+struct Commit {
+  # Every server holds all rounds below this number, so they may be applied.
+  stamp @0 :Stamp;
+  rounds @1 :UInt64;
+}
+
+struct Exited {
+  # From whoever started a member: its process has ended.
+  host @0 :Text;
+  pid @1 :UInt32;
+  cause @2 :Text;
+  fatal @3 :Bool;  # It will not be started again, and the job must fail.
+}
+
+struct Reply {
+  status @0 :Status;
+  text @1 :Text;
+  clock @2 :UInt64;      # The batches that every shard of this server has applied.
+  staleness @3 :UInt64;
+  unseenKeys @4 :UInt64;
+  repeat @5 :Bool;       # No shard applied the push, because all had it already.
+  usesDisk @6 :Bool;     # The server has rows on disk, so it pays to announce keys.
+
+  enum Status {
+    ok @0;
+    again @1;    # Not yet: send it again shortly.
+    held @2;     # The answer follows when its round is reached.
+    expired @3;  # Its lease, round, snapshot, map or incarnation is over. Nothing changed.
+    refused @4;  # It is wrong in itself. Nothing changed.
+  }
+}
