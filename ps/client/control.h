@@ -1,0 +1,219 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/error.h"
+#include "common/job/table_spec.h"
+#include "common/net/machine.h"
+#include "ps/store/ledger.h"
+
+/// What members and the coordinator tell each other. A heartbeat states a member's whole condition and a directive
+/// all that is wanted of it, so either may be lost, repeated or overtaken.
+namespace cistern::ps {
+
+inline constexpr Duration kHeartbeatInterval = std::chrono::milliseconds(250);
+inline constexpr uint64_t kNever = UINT64_MAX;
+
+/// A client that brings its own data pushes to a stream, which the ledgers treat as a split without an end.
+inline constexpr SplitId kFirstStream = uint64_t{1} << 63;
+
+enum class Role : uint8_t { kServer, kTrainer, kEvaluator, kClient };
+const char* name_of(Role role);
+
+/// What every member knows. It travels only when its version changes.
+struct View {
+  uint64_t version = 0;
+  uint64_t incarnation = 0;
+  uint64_t epoch = 0;  ///< Of the shard map; 0 until there is one.
+  uint64_t seed = 0;
+  std::vector<std::string> servers;  ///< Addresses.
+  std::vector<uint32_t> owners;      ///< For each shard, its place in `servers`.
+  std::vector<TableSpec> tables;     ///< By TableId; only ever appended to.
+  std::string job;                   ///< The job's text; "" for a service with no job.
+  uint64_t server_memory = 0;
+  bool direct_io = false;
+  std::string restore_from;       ///< The checkpoint that servers start from, if any.
+  bool restore_progress = false;  ///< Also its ledgers and optimizer state.
+
+  /// The place of each of `specs` in `tables`. Throws Error if one is missing or declared otherwise.
+  std::vector<TableId> find(const std::vector<TableSpec>& specs) const;
+};
+
+struct ServerReport {
+  struct Pin {
+    uint64_t snapshot = 0;
+    Ledger progress;
+    bool written = false;  ///< Its part of the checkpoint is on disk.
+  };
+
+  bool ready = false;
+  uint64_t gate_version = 0;  ///< That of the orders in force.
+  Ledger progress;            ///< What all of its shards have applied.
+  std::vector<Pin> pins;
+  uint64_t rows = 0;  ///< Of sparse tables.
+  uint64_t memory_bytes = 0;
+  uint64_t disk_bytes = 0;
+  double hit_rate = 1;  ///< The share of keys that were found in memory.
+  uint64_t keys_served = 0;
+  double rate = 0;  ///< The learning rate last applied to dense weights.
+};
+
+struct ServerOrders {
+  struct Pin {
+    uint64_t snapshot = 0;
+    std::string checkpoint_part;  ///< The folder to write it to, if any.
+    bool operator==(const Pin&) const = default;
+  };
+
+  IntervalSet closed;
+  std::vector<Pin> pins;             ///< Ascending. Any other is released.
+  uint64_t report_at_step = kNever;  ///< From here on, report every push at once.
+  uint64_t gate_version = 0;         ///< Changes with `step_limit`.
+  uint64_t step_limit = kNever;      ///< In `sync`, start no round from this step on, so that all pin the same one.
+  uint64_t rounds_committed = 0;     ///< Some server has applied so many, so all hold them.
+
+  bool operator==(const ServerOrders&) const = default;
+};
+
+/// Totals since a trainer started, over the batches whose pushes were acknowledged.
+struct TrainingTotals {
+  uint64_t batches = 0;
+  uint64_t samples = 0;
+  double loss = 0;         ///< Summed over samples.
+  uint64_t staleness = 0;  ///< Summed over batches.
+  uint64_t worst_staleness = 0;
+  uint64_t recomputed = 0;  ///< Batches computed again for lagging.
+  double compute_seconds = 0;
+
+  TrainingTotals& operator+=(const TrainingTotals& other);
+};
+
+struct TrainerReport {
+  bool ready = false;
+  bool wants_lease = false;        ///< One more than those up to `lease_seen`.
+  uint64_t lease_seen = 0;         ///< The highest lease number that it has been told of.
+  std::vector<uint64_t> released;  ///< Leases that it gives up.
+  TrainingTotals totals;
+};
+
+/// Rows that can be read on their own. The coordinator only passes the locator on.
+struct DataSplit {
+  uint64_t rows = 0;
+  std::string locator;
+  bool operator==(const DataSplit&) const = default;
+};
+
+/// A batch's place in a `sync` round.
+struct RoundSlot {
+  uint64_t number = 0;
+  uint32_t lane = 0;
+  uint32_t lanes = 0;
+};
+
+struct Lease {
+  uint64_t number = 0;  ///< Unique and rising within an incarnation.
+  SplitId split = 0;
+  uint64_t first = 0;  ///< The batches to push are [first, end).
+  uint64_t end = 0;
+  DataSplit data;  ///< Left out once the trainer has seen the lease.
+
+  // Only in `sync`, where the splits of a wave advance side by side, each in its lane.
+  uint32_t lane = 0;
+  uint64_t first_round = 0;         ///< The round of batch `first`.
+  std::vector<uint64_t> lane_ends;  ///< For each lane, the first round that it has no batch for.
+
+  std::optional<RoundSlot> round_of(uint64_t batch) const;
+  bool operator==(const Lease&) const = default;
+};
+
+struct TrainerOrders {
+  std::vector<Lease> leases;  ///< All that it holds, ascending. Any other has ended.
+  uint32_t max_staleness = 0;
+  uint64_t max_lag = kNever;
+
+  bool operator==(const TrainerOrders&) const = default;
+};
+
+struct EvaluatorReport {
+  bool ready = false;
+  uint64_t assignment = 0;  ///< The one that the rest is the result of; 0: none.
+  std::string state;        ///< Mergeable metrics.
+  uint64_t keys = 0;
+  uint64_t unseen_keys = 0;
+};
+
+struct EvaluatorOrders {
+  uint64_t assignment = 0;  ///< 0: idle.
+  uint64_t snapshot = 0;
+  DataSplit data;
+
+  bool operator==(const EvaluatorOrders&) const = default;
+};
+
+struct Identity {
+  uint64_t token = 0;  ///< Random, and new for each process.
+  Role role = Role::kClient;
+  std::string host;
+  uint32_t pid = 0;
+  std::string address;  ///< Where a server takes requests.
+  std::string device;
+};
+
+/// Who a failure ends: only the member, whose work goes to others, or the job too.
+enum class Blame : uint8_t { kNone, kMember, kJob, kInput };
+
+/// A failure that any other member would meet too, so that it ends the job.
+class JobError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Who is to blame for an exception, and the exception for a blame.
+Blame blame_for(const std::exception& error);
+[[noreturn]] void throw_for(Blame blame, const std::string& failure);
+
+struct Heartbeat {
+  Identity identity;
+  uint64_t sequence = 0;
+  uint64_t view_version = 0;
+  bool draining = false;  ///< It has been asked to stop, and waits until the job can do without it.
+  bool leaving = false;
+  Blame blame = Blame::kNone;
+  std::string failure;
+  std::vector<TableSpec> declarations;  ///< Until the view has them, or they are refused.
+  ServerReport server;
+  TrainerReport trainer;
+  EvaluatorReport evaluator;
+};
+
+/// Anything but kNone tells the member to exit.
+enum class Ending : uint8_t { kNone, kDone, kFailed };
+
+struct Directive {
+  uint64_t token = 0;  ///< The member's.
+  uint64_t sequence = 0;
+  std::string name;                  ///< Such as "trainer-2".
+  std::shared_ptr<const View> view;  ///< Null on the wire if the member has it.
+  uint64_t step = 0;
+  Ending ending = Ending::kNone;
+  std::string reason;
+  SplitId stream = 0;                           ///< For a client.
+  std::map<std::string, std::string> refusals;  ///< Why each declaration was refused, by table name.
+  ServerOrders server;
+  TrainerOrders trainer;
+  EvaluatorOrders evaluator;
+};
+
+net::Message to_message(const Heartbeat& heartbeat);
+net::Message to_message(const Directive& directive);
+
+/// Both throw if the message is malformed or of another kind.
+Heartbeat read_heartbeat(const net::Message& message);
+Directive read_directive(const net::Message& message);
+
+}  // namespace cistern::ps

@@ -1,0 +1,131 @@
+#include "common/job/table_codec.h"
+#include "common/net/envelope.h"
+#include "ps/client/control.h"
+#include "ps/client/wire_lists.h"
+#include "ps/store/ledger_codec.h"
+
+namespace cistern::ps {
+namespace {
+
+void write(const ServerReport& report, wire::ServerReport::Builder out) {
+  out.setReady(report.ready);
+  out.setGateVersion(report.gate_version);
+  encode(report.progress, out.initProgress());
+  write_list(report.pins, out.initPins(report.pins.size()), [](const ServerReport::Pin& pin, auto element) {
+    element.setSnapshot(pin.snapshot);
+    encode(pin.progress, element.initProgress());
+    element.setWritten(pin.written);
+  });
+  out.setRows(report.rows);
+  out.setMemoryBytes(report.memory_bytes);
+  out.setDiskBytes(report.disk_bytes);
+  out.setHitRate(report.hit_rate);
+  out.setKeysServed(report.keys_served);
+  out.setRate(report.rate);
+}
+
+ServerReport read(wire::ServerReport::Reader in) {
+  const auto read_pin = [](auto pin) {
+    return ServerReport::Pin{pin.getSnapshot(), decode(pin.getProgress()), pin.getWritten()};
+  };
+  return {.ready = in.getReady(),
+          .gate_version = in.getGateVersion(),
+          .progress = decode(in.getProgress()),
+          .pins = read_list(in.getPins(), read_pin),
+          .rows = in.getRows(),
+          .memory_bytes = in.getMemoryBytes(),
+          .disk_bytes = in.getDiskBytes(),
+          .hit_rate = in.getHitRate(),
+          .keys_served = in.getKeysServed(),
+          .rate = in.getRate()};
+}
+
+void write(const TrainerReport& report, wire::TrainerReport::Builder out) {
+  out.setReady(report.ready);
+  out.setWantsLease(report.wants_lease);
+  out.setLeaseSeen(report.lease_seen);
+  write_values(report.released, out.initReleased(report.released.size()));
+  out.setBatches(report.totals.batches);
+  out.setSamples(report.totals.samples);
+  out.setLoss(report.totals.loss);
+  out.setStaleness(report.totals.staleness);
+  out.setWorstStaleness(report.totals.worst_staleness);
+  out.setRecomputed(report.totals.recomputed);
+  out.setComputeSeconds(report.totals.compute_seconds);
+}
+
+TrainerReport read(wire::TrainerReport::Reader in) {
+  return {.ready = in.getReady(),
+          .wants_lease = in.getWantsLease(),
+          .lease_seen = in.getLeaseSeen(),
+          .released = read_values<uint64_t>(in.getReleased()),
+          .totals = {.batches = in.getBatches(),
+                     .samples = in.getSamples(),
+                     .loss = in.getLoss(),
+                     .staleness = in.getStaleness(),
+                     .worst_staleness = in.getWorstStaleness(),
+                     .recomputed = in.getRecomputed(),
+                     .compute_seconds = in.getComputeSeconds()}};
+}
+
+void write(const EvaluatorReport& report, wire::EvaluatorReport::Builder out) {
+  out.setReady(report.ready);
+  out.setAssignment(report.assignment);
+  out.setState(as_data(report.state));
+  out.setKeys(report.keys);
+  out.setUnseenKeys(report.unseen_keys);
+}
+
+EvaluatorReport read(wire::EvaluatorReport::Reader in) {
+  return {in.getReady(), in.getAssignment(), as_string(in.getState()), in.getKeys(), in.getUnseenKeys()};
+}
+
+}  // namespace
+
+net::Message to_message(const Heartbeat& heartbeat) {
+  net::Draft draft;
+  auto out = draft->initHeartbeat();
+  const Identity& identity = heartbeat.identity;
+  out.setToken(identity.token);
+  out.setRole(static_cast<uint8_t>(identity.role));
+  out.setHost(identity.host);
+  out.setPid(identity.pid);
+  out.setAddress(identity.address);
+  out.setDevice(identity.device);
+  out.setSequence(heartbeat.sequence);
+  out.setViewVersion(heartbeat.view_version);
+  out.setDraining(heartbeat.draining);
+  out.setLeaving(heartbeat.leaving);
+  out.setBlame(static_cast<uint8_t>(heartbeat.blame));
+  out.setFailure(heartbeat.failure);
+  write_list(heartbeat.declarations, out.initDeclarations(heartbeat.declarations.size()),
+             [](const TableSpec& spec, auto element) { cistern::encode(spec, element); });
+  if (identity.role == Role::kServer) write(heartbeat.server, out.initServer());
+  if (identity.role == Role::kTrainer) write(heartbeat.trainer, out.initTrainer());
+  if (identity.role == Role::kEvaluator) write(heartbeat.evaluator, out.initEvaluator());
+  return draft.finish();
+}
+
+Heartbeat read_heartbeat(const net::Message& message) {
+  const net::Header header(message);
+  if (!header->isHeartbeat()) throw Error("it is not a heartbeat");
+  const auto in = header->getHeartbeat();
+  return {.identity = {.token = in.getToken(),
+                       .role = read_enum(in.getRole(), Role::kClient),
+                       .host = in.getHost(),
+                       .pid = in.getPid(),
+                       .address = in.getAddress(),
+                       .device = in.getDevice()},
+          .sequence = in.getSequence(),
+          .view_version = in.getViewVersion(),
+          .draining = in.getDraining(),
+          .leaving = in.getLeaving(),
+          .blame = read_enum(in.getBlame(), Blame::kInput),
+          .failure = in.getFailure(),
+          .declarations = read_list(in.getDeclarations(), [](auto table) { return cistern::decode(table); }),
+          .server = read(in.getServer()),
+          .trainer = read(in.getTrainer()),
+          .evaluator = read(in.getEvaluator())};
+}
+
+}  // namespace cistern::ps

@@ -1,0 +1,85 @@
+#include "ps/client/link.h"
+
+#include <unistd.h>
+
+#include <random>
+#include <utility>
+
+#include "common/base/error.h"
+#include "common/net/address.h"
+
+namespace cistern::ps {
+
+Identity identify(Role role, const std::string& device) {
+  std::random_device entropy;
+  return {.token = uint64_t{entropy()} << 32 | entropy(),
+          .role = role,
+          .host = net::host_name(),
+          .pid = static_cast<uint32_t>(::getpid()),
+          .device = device};
+}
+
+Link::Link(const std::string& coordinator, Identity identity, Member& member)
+    : member_(member),
+      membership_(loop_, net::Address::parse(coordinator).text(), std::move(identity), *this, Clock::now()) {
+  loop_.dial(net::Address::parse(coordinator).text());
+  loop_.start(*this);
+}
+
+Link::~Link() { leave(); }
+
+void Link::report_now() {
+  loop_.post([this](Time) { membership_.report_now(); });
+}
+
+void Link::attend(const std::function<void()>& work) {
+  std::exception_ptr thrown;
+  Blame blame = Blame::kNone;
+  std::string failure;
+  try {
+    work();
+  } catch (const std::exception& error) {
+    thrown = std::current_exception();
+    failure = error.what();
+    blame = blame_for(error);
+  }
+  std::unique_lock lock(mutex_);
+  const Ending ending = ending_;
+  const std::string reason = reason_;
+  lock.unlock();
+  if (thrown && ending == Ending::kNone) {
+    leave(blame, failure);
+    std::rethrow_exception(thrown);
+  }
+  leave();
+  if (ending == Ending::kFailed) throw Error("stopping: {}", reason);
+}
+
+void Link::leave(Blame blame, const std::string& failure) {
+  if (std::exchange(leaving_, true)) return;
+  auto left = left_.get_future();
+  loop_.post([this, blame, failure](Time) { membership_.leave(blame, failure); });
+  left.wait_for(std::chrono::seconds(2));
+  loop_.join();
+}
+
+void Link::receive(const net::Peer& peer, const net::Message& message, Time now) {
+  membership_.receive(peer, message, now);
+}
+
+void Link::obey(const Directive& directive) {
+  if (directive.ending != Ending::kNone) {
+    const std::lock_guard lock(mutex_);
+    ending_ = directive.ending;
+    reason_ = directive.reason;
+  }
+  member_.obey(directive);
+}
+
+Time Link::advance(Time now) {
+  const Time next = membership_.advance(now);
+  if (membership_.has_left() && !std::exchange(left_reported_, true)) left_.set_value();
+  return next;
+}
+
+}  // namespace cistern::ps

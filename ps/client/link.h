@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <future>
+#include <mutex>
+#include <string>
+
+#include "common/net/loop.h"
+#include "ps/client/membership.h"
+
+namespace cistern::ps {
+
+/// This process, in a role, under a new token.
+Identity identify(Role role, const std::string& device = "");
+
+/// A Membership on a socket and a thread of its own, so that heartbeats never wait behind tensors or compute.
+/// `member` is called on that thread, from construction until it has left.
+class Link : private net::Machine, private Member {
+ public:
+  Link(const std::string& coordinator, Identity identity, Member& member);
+  ~Link() override;
+
+  /// Sends a heartbeat soon. Safe from any thread.
+  void report_now();
+
+  /// Runs the role's `work`, then leaves. If it throws, the coordinator hears why and
+  /// the exception passes on. If the coordinator ended the membership first, that decides instead:
+  /// `attend` returns if the job is done and throws Error with the coordinator's reason if not.
+  void attend(const std::function<void()>& work);
+
+  /// Tells the coordinator, and waits a moment for it to hear. Only the first call counts.
+  void leave(Blame blame = Blame::kNone, const std::string& failure = "");
+
+ private:
+  void receive(const net::Peer& peer, const net::Message& message, Time now) override;
+  Time advance(Time now) override;
+  void describe(Heartbeat& heartbeat) override { member_.describe(heartbeat); }
+  void obey(const Directive& directive) override;
+
+  Member& member_;
+  net::Loop loop_;
+  Membership membership_;
+  std::promise<void> left_;
+  bool left_reported_ = false;
+  bool leaving_ = false;
+
+  std::mutex mutex_;
+  Ending ending_ = Ending::kNone;
+  std::string reason_;
+};
+
+}  // namespace cistern::ps

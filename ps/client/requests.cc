@@ -1,0 +1,130 @@
+#include "ps/client/requests.h"
+
+#include "common/net/envelope.h"
+#include "ps/client/wire_lists.h"
+
+namespace cistern::ps {
+namespace {
+
+void stamp(const View& view, wire::Stamp::Builder out) {
+  out.setIncarnation(view.incarnation);
+  out.setEpoch(view.epoch);
+  out.setViewVersion(view.version);
+}
+
+template <typename Builder>
+void write_segments(const Route::Share& share, Builder out) {
+  write_list(share.segments, out.initSegments(share.segments.size()), [](const Segment& segment, auto element) {
+    element.setTable(segment.table);
+    element.setCount(segment.count);
+  });
+}
+
+void write_keys(const Route& route, size_t server, wire::Pull::Builder out) {
+  stamp(route.view(), out.initStamp());
+  write_segments(route.shares()[server], out);
+}
+
+void write_name(const Push& push, wire::Push::Builder out) {
+  out.setSplit(push.split);
+  out.setFirst(push.first);
+  out.setLast(push.last);
+  out.setLease(push.lease);
+  out.setSamples(push.samples);
+  out.setSkip(push.skip);
+  out.setEndsLease(push.ends_lease);
+  if (push.rate) out.setRate(*push.rate);
+  if (push.round) {
+    auto round = out.initRound();
+    round.setNumber(push.round->number);
+    round.setLane(push.round->lane);
+    round.setLanes(push.round->lanes);
+  }
+}
+
+}  // namespace
+
+net::Call make_pull(uint64_t number, const Route& route, Moment moment) {
+  net::Call call{number};
+  for (size_t server = 0; server < route.shares().size(); ++server) {
+    net::Draft draft(number);
+    auto pull = draft->initPull();
+    write_keys(route, server, pull);
+    if (moment.kind == Moment::Kind::kSnapshot) pull.setSnapshot(moment.number);
+    if (moment.kind == Moment::Kind::kRound) pull.setRound(moment.number);
+    call.requests.emplace_back(route.view().servers[server], draft.finish({route.shares()[server].keys}));
+  }
+  return call;
+}
+
+net::Call make_announcement(const Route& route) {
+  net::Call call;
+  for (size_t server = 0; server < route.shares().size(); ++server) {
+    net::Draft draft;
+    write_keys(route, server, draft->initAnnounce());
+    call.requests.emplace_back(route.view().servers[server], draft.finish({route.shares()[server].keys}));
+  }
+  return call;
+}
+
+net::Call make_push(uint64_t number, const View& view, const Push& push, BufferPool& pool) {
+  std::vector<std::vector<Buffer>> gradients;
+  gradients.reserve(push.parts.size());
+  for (const Push::Part& part : push.parts) gradients.push_back(part.route->divide(part.gradients, pool));
+
+  net::Call call{number};
+  for (size_t server = 0; server < view.servers.size(); ++server) {
+    net::Draft draft(number);
+    auto out = draft->initPush();
+    stamp(view, out.initStamp());
+    write_name(push, out);
+    if (!push.basis.empty()) out.setBasis(static_cast<int64_t>(push.basis.at(server)));
+    std::vector<Buffer> frames;
+    auto parts = out.initParts(push.parts.size());
+    for (size_t i = 0; i < push.parts.size(); ++i) {
+      const Route::Share& share = push.parts[i].route->shares()[server];
+      write_segments(share, parts[i]);
+      parts[i].setReadBack(push.parts[i].read_back);
+      frames.push_back(share.keys);
+      frames.push_back(gradients[i][server]);
+    }
+    call.requests.emplace_back(view.servers[server], draft.finish(std::move(frames)));
+  }
+  return call;
+}
+
+net::Call make_commit(uint64_t number, const View& view, uint64_t rounds) {
+  net::Draft draft(number);
+  auto commit = draft->initCommit();
+  stamp(view, commit.initStamp());
+  commit.setRounds(rounds);
+  const net::Message message = draft.finish();
+  net::Call call{number};
+  for (const std::string& server : view.servers) call.requests.emplace_back(server, message);
+  return call;
+}
+
+Answer read_answer(const net::Outcome& outcome, const Route* route, BufferPool& pool) {
+  using Kind = net::Outcome::Kind;
+  if (outcome.kind == Kind::kExpired) return {.expired = true};
+  if (outcome.kind == Kind::kRefused) throw BadInput("{}", outcome.problem);
+  if (outcome.kind == Kind::kUnanswered) throw Error("{}", outcome.problem);
+
+  Answer answer{.repeat = true};
+  std::vector<Buffer> shares;
+  for (const net::Message& message : outcome.replies) {
+    const net::Header header(message);
+    const auto reply = header->getReply();
+    answer.repeat = answer.repeat && reply.getRepeat();
+    answer.clocks.push_back(reply.getClock());
+    answer.staleness = std::max(answer.staleness, reply.getStaleness());
+    answer.uses_disk = answer.uses_disk || reply.getUsesDisk();
+    if (reply.getText().size() > 0) answer.delay = reply.getText();
+    answer.unseen_keys += reply.getUnseenKeys();
+    shares.push_back(message.frames.empty() ? Buffer() : message.frames.front());
+  }
+  if (route != nullptr) answer.values = route->join(shares, pool);
+  return answer;
+}
+
+}  // namespace cistern::ps

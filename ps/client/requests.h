@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "common/net/exchange.h"
+#include "ps/client/route.h"
+
+/// Pulls and pushes as calls for an Exchange: one message to each server, whatever the number of tables and shards.
+namespace cistern::ps {
+
+/// Which weights a pull reads. The default is the latest.
+struct Moment {
+  enum class Kind { kLatest, kSnapshot, kRound };
+  Kind kind = Kind::kLatest;
+  uint64_t number = 0;
+};
+
+/// For each server, the batches that it had applied when it answered.
+using Clocks = std::vector<uint64_t>;
+
+struct Push {
+  struct Part {
+    std::shared_ptr<const Route> route;
+    Buffer gradients;
+    bool read_back = false;  ///< The acknowledgement carries these rows' new weights. For at most one part.
+  };
+
+  SplitId split = 0;
+  uint64_t first = 0;
+  uint64_t last = 0;
+  uint64_t lease = 0;
+  uint64_t samples = 0;
+  bool skip = false;  ///< Counts the batches and changes no row.
+  bool ends_lease = false;
+  std::optional<double> rate;
+  Clocks basis;  ///< Of the dense weights that the gradients were computed at. Empty: not stale.
+  std::optional<RoundSlot> round;
+  std::vector<Part> parts;  ///< No table may be in two.
+};
+
+net::Call make_pull(uint64_t number, const Route& route, Moment moment);
+/// The same requests as hints, which get no reply.
+net::Call make_announcement(const Route& route);
+net::Call make_push(uint64_t number, const View& view, const Push& push, BufferPool& pool);
+/// Lets the servers apply the rounds below `rounds`. Only for one whose pushes every server has acknowledged.
+net::Call make_commit(uint64_t number, const View& view, uint64_t rounds);
+
+struct Answer {
+  bool expired = false;  ///< Its lease, round or snapshot is over; nothing else is set.
+  bool repeat = false;   ///< Every server had this push already.
+  Buffer values;
+  Clocks clocks;
+  uint64_t staleness = 0;  ///< The most that any server measured.
+  uint64_t unseen_keys = 0;
+  bool uses_disk = false;  ///< Some server has rows on disk.
+  std::string delay;       ///< Why a server made the push wait, if one did.
+};
+
+/// `route` is that of the values, or null if none were asked for. Throws BadInput if a server refused the call, and
+/// Error if one did not answer.
+Answer read_answer(const net::Outcome& outcome, const Route* route, BufferPool& pool);
+
+}  // namespace cistern::ps

@@ -1,0 +1,128 @@
+#include "ps/client/route.h"
+
+#include <cstring>
+
+#include "common/base/error.h"
+#include "common/net/loop.h"
+
+namespace cistern::ps {
+namespace {
+
+// A constant size turns the copy of the usual rows into a few moves.
+void copy_row(void* to, const void* from, size_t bytes) {
+  switch (bytes) {
+    case 32:
+      std::memcpy(to, from, 32);
+      break;
+    case 64:
+      std::memcpy(to, from, 64);
+      break;
+    default:
+      std::memcpy(to, from, bytes);
+  }
+}
+
+}  // namespace
+
+Route::Route(std::shared_ptr<const View> view, std::span<const Segment> segments, std::span<const Key> keys,
+             BufferPool& pool)
+    : view_(std::move(view)), segments_(segments.begin(), segments.end()), shares_(view_->servers.size()) {
+  size_t count = 0;
+  for (const Segment& segment : segments) {
+    if (segment.table >= view_->tables.size()) throw BadInput("table number {} was never declared", segment.table);
+    count += segment.count;
+    floats_ += size_t{segment.count} * view_->tables[segment.table].dim;
+  }
+  if (count != keys.size()) throw BadInput("a request lists {} keys and holds {}", count, keys.size());
+
+  if (shares_.size() == 1) {
+    shares_[0] = {segments_, pool.take(keys.size_bytes()), floats_};
+    std::copy(keys.begin(), keys.end(), shares_[0].keys.as<Key>().begin());
+  } else {
+    owners_ = pool.take(keys.size() * sizeof(uint16_t));
+    const auto owners = owners_.as<uint16_t>();
+    const auto shard_count = static_cast<uint32_t>(view_->owners.size());
+    std::vector<size_t> totals(shares_.size());
+    size_t next = 0;
+    for (const Segment& segment : segments) {
+      const TableSpec& table = view_->tables[segment.table];
+      const uint64_t salt = table_salt(table.name);
+      std::vector<uint32_t> counts(shares_.size());
+      for (const size_t end = next + segment.count; next < end; ++next) {
+        owners[next] = view_->owners[shard_of(key_hash(salt, keys[next]), shard_count)];
+        ++counts[owners[next]];
+      }
+      for (size_t server = 0; server < shares_.size(); ++server) {
+        shares_[server].segments.push_back({segment.table, counts[server]});
+        shares_[server].floats += size_t{counts[server]} * table.dim;
+        totals[server] += counts[server];
+      }
+    }
+    std::vector<Key*> cursors;
+    for (size_t server = 0; server < shares_.size(); ++server) {
+      shares_[server].keys = pool.take(totals[server] * sizeof(Key));
+      cursors.push_back(shares_[server].keys.as<Key>().data());
+    }
+    for (size_t i = 0; i < keys.size(); ++i) *cursors[owners[i]]++ = keys[i];
+  }
+
+  for (const Share& share : shares_) {
+    if (std::max(share.floats * sizeof(float), share.keys.size()) > net::kMaxFrameBytes) {
+      throw BadInput("a request would carry more than {} to one server; use smaller batches or more servers",
+                     format_bytes(net::kMaxFrameBytes));
+    }
+  }
+}
+
+Route Route::of_tensors(const std::shared_ptr<const View>& view, std::span<const TableId> tables, BufferPool& pool) {
+  std::vector<Segment> segments;
+  std::vector<Key> keys;
+  for (const TableId table : tables) {
+    const uint64_t blocks = view->tables.at(table).dense_blocks();
+    segments.push_back({table, static_cast<uint32_t>(blocks)});
+    for (Key block = 0; block < blocks; ++block) keys.push_back(block);
+  }
+  return {view, segments, keys, pool};
+}
+
+template <typename Move>
+void Route::pair_rows(const Buffer& whole, std::span<const Buffer> shares, Move move) const {
+  std::vector<char*> cursors;
+  for (const Buffer& share : shares) cursors.push_back(static_cast<char*>(share.data()));
+  char* row = static_cast<char*>(whole.data());
+  const uint16_t* owner = owners_.as<uint16_t>().data();
+  for (const Segment& segment : segments_) {
+    const size_t bytes = view_->tables[segment.table].dim * sizeof(float);
+    for (const uint16_t* end = owner + segment.count; owner != end; ++owner, row += bytes) {
+      move(row, cursors[*owner], bytes);
+      cursors[*owner] += bytes;
+    }
+  }
+}
+
+std::vector<Buffer> Route::divide(const Buffer& values, BufferPool& pool) const {
+  if (values.size() != floats_ * sizeof(float)) {
+    throw BadInput("these keys need {} gradient values, not {}", floats_, values.size() / sizeof(float));
+  }
+  if (shares_.size() == 1) return {values};
+  std::vector<Buffer> divided;
+  divided.reserve(shares_.size());
+  for (const Share& share : shares_) divided.push_back(pool.take(share.floats * sizeof(float)));
+  pair_rows(values, divided, [](const char* whole, char* share, size_t bytes) { copy_row(share, whole, bytes); });
+  return divided;
+}
+
+Buffer Route::join(std::span<const Buffer> shares, BufferPool& pool) const {
+  for (size_t server = 0; server < shares_.size(); ++server) {
+    if (shares[server].size() != shares_[server].floats * sizeof(float)) {
+      throw Error("the server at {} sent {} bytes for {} values", view_->servers[server], shares[server].size(),
+                  shares_[server].floats);
+    }
+  }
+  if (shares_.size() == 1) return shares[0];
+  Buffer joined = pool.take(floats_ * sizeof(float));
+  pair_rows(joined, shares, [](char* whole, const char* share, size_t bytes) { copy_row(whole, share, bytes); });
+  return joined;
+}
+
+}  // namespace cistern::ps
