@@ -1,0 +1,79 @@
+#include "ps/server/request.h"
+
+#include <cmath>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/net/loop.h"
+#include "ps/client/wire_lists.h"
+
+namespace cistern::ps {
+namespace {
+
+constexpr uint64_t kMaxBatchesPerPush = 1 << 20;
+
+void expect_frames(const net::Message& message, size_t count) {
+  if (message.frames.size() != count) throw BadInput("it has {} frames, not {}", message.frames.size(), count);
+}
+
+CheckedKeys read_keys(capnp::List<wire::Segment>::Reader segments, const Buffer& keys, const Store& store) {
+  if (segments.size() > kMaxTables) throw BadInput("it lists more than {} tables", kMaxTables);
+  if (keys.size() % sizeof(Key) != 0) throw BadInput("{} bytes are no whole number of keys", keys.size());
+  CheckedKeys rows{read_list(segments, [](auto each) { return Segment{each.getTable(), each.getCount()}; }), keys};
+  rows.floats = store.check(rows.list());
+  if (rows.floats * sizeof(float) > net::kMaxFrameBytes) {
+    throw BadInput("its values would take more than {}", format_bytes(net::kMaxFrameBytes));
+  }
+  return rows;
+}
+
+void check_gradients(const PushRequest::Part& part, const Store& store) {
+  if (part.gradients.size() != part.rows.floats * sizeof(float)) {
+    throw BadInput("its keys need {} gradient values, and it has {} bytes", part.rows.floats, part.gradients.size());
+  }
+  auto rest = part.gradients.as<const float>();
+  for (const Segment& segment : part.rows.segments) {
+    const TableSpec& table = store.tables()[segment.table];
+    const size_t floats = size_t{segment.count} * table.dim;
+    if (!all_finite(rest.first(floats))) throw BadInput("a gradient of {} is NaN or infinite", quote(table.name));
+    rest = rest.subspan(floats);
+  }
+}
+
+}  // namespace
+
+PullRequest read_pull(wire::Pull::Reader in, const net::Message& message, const Store& store) {
+  expect_frames(message, 1);
+  PullRequest pull{read_keys(in.getSegments(), message.frames[0], store)};
+  if (in.isSnapshot()) pull.snapshot = in.getSnapshot();
+  if (in.isRound()) pull.round = in.getRound();
+  return pull;
+}
+
+PushRequest read_push(wire::Push::Reader in, const net::Message& message, const Store& store) {
+  PushRequest push{.split = in.getSplit(),
+                   .first = in.getFirst(),
+                   .last = in.getLast(),
+                   .lease = in.getLease(),
+                   .ends_lease = in.getEndsLease()};
+  if (push.last < push.first || push.last - push.first >= kMaxBatchesPerPush) {
+    throw BadInput("it covers the batches {} to {}", push.first, push.last);
+  }
+  const uint64_t batches = push.last - push.first + 1;
+  push.tally = in.getSkip() ? Tally{batches, 0, batches} : Tally{batches, in.getSamples(), 0};
+  if (!std::isfinite(in.getRate())) throw BadInput("its learning rate is not finite");
+  if (in.getRate() >= 0) push.rate = in.getRate();
+  if (in.getBasis() >= 0) push.basis = in.getBasis();
+  if (in.hasRound()) push.round = {in.getRound().getNumber(), in.getRound().getLane(), in.getRound().getLanes()};
+
+  const auto parts = in.getParts();
+  expect_frames(message, 2 * size_t{parts.size()});
+  for (unsigned i = 0; i < parts.size(); ++i) {
+    push.parts.push_back({read_keys(parts[i].getSegments(), message.frames[2 * i], store), message.frames[2 * i + 1],
+                          parts[i].getReadBack()});
+    check_gradients(push.parts.back(), store);
+  }
+  return push;
+}
+
+}  // namespace cistern::ps

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "common/net/envelope.h"
+#include "ps/client/control.h"
+#include "ps/store/store.h"
+
+/// Pulls and pushes as a server reads them, checked whole before anything is done with them.
+namespace cistern::ps {
+
+/// Where a reply goes.
+struct Caller {
+  net::Peer peer;
+  uint64_t request = 0;
+
+  bool operator==(const Caller&) const = default;
+};
+
+/// Keys that have passed Store::check.
+struct CheckedKeys {
+  std::vector<Segment> segments;
+  Buffer keys;
+  size_t floats = 0;
+
+  KeyList list() const { return {segments, keys.as<const Key>()}; }
+};
+
+struct PullRequest {
+  CheckedKeys rows;
+  std::optional<SnapshotId> snapshot;
+  std::optional<uint64_t> round;
+};
+
+struct PushRequest {
+  struct Part {
+    CheckedKeys rows;
+    Buffer gradients;
+    bool read_back = false;
+  };
+
+  SplitId split = 0;
+  uint64_t first = 0;
+  uint64_t last = 0;
+  uint64_t lease = 0;
+  Tally tally;
+  bool ends_lease = false;
+  std::optional<double> rate;
+  std::optional<uint64_t> basis;
+  std::optional<RoundSlot> round;
+  std::vector<Part> parts;
+  std::string delay;  ///< Why it was made to wait, if it was.
+
+  bool is_skip() const { return tally.skipped > 0; }
+};
+
+/// Both throw BadInput for a request that is wrong in itself.
+PullRequest read_pull(wire::Pull::Reader in, const net::Message& message, const Store& store);
+PushRequest read_push(wire::Push::Reader in, const net::Message& message, const Store& store);
+
+}  // namespace cistern::ps

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+namespace cistern::ps {
+
+struct ServerServiceOptions {
+  std::string coordinator;
+  std::string listen = "127.0.0.1:0";
+  std::string advertise;  ///< The host that others dial. "": the one in `listen`, or this host's name for a wildcard.
+  size_t workers = 1;
+  std::string data_dir;  ///< Where it makes a working folder. "": the system's temporary folder.
+};
+
+/// A Server on real sockets.
+class ServerService {
+ public:
+  /// Listens and joins the coordinator. Throws Error.
+  explicit ServerService(const ServerServiceOptions& options);
+  ~ServerService();
+
+  /// Serves on the calling thread until the job ends or it has drained. Throws Error if the job or this server failed.
+  void run();
+  /// Ends `run` without losing state: if this server holds shards, the job stops after a checkpoint. Safe from any
+  /// thread.
+  void drain();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace cistern::ps

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "ps/server/request.h"
+
+namespace cistern::ps {
+
+struct Waiting {
+  Caller caller;
+  std::variant<PullRequest, PushRequest> request;
+  std::vector<Ticket> tickets;
+};
+
+/// Holds requests while their rows are read from disk, so that those which memory can answer pass them.
+/// A split's pushes keep their order.
+class WaitingRoom {
+ public:
+  static constexpr size_t kCapacity = 4096;
+
+  bool is_full() const { return waiting_.size() >= kCapacity; }
+  bool holds(const Caller& caller) const;
+
+  /// Starts loading its rows. A snapshot that it names must be pinned.
+  void add(Waiting waiting, Store& store);
+
+  /// The oldest request that the store can serve without waiting.
+  std::optional<Waiting> take_ready(Store& store);
+
+ private:
+  std::list<Waiting> waiting_;
+};
+
+}  // namespace cistern::ps
