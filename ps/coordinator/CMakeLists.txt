@@ -1,0 +1,1 @@
+cistern_library(coordinator PUBLIC cistern_ps_client cistern_store PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/job/job.h"
+#include "ps/client/control.h"
+#include "ps/coordinator/reports.h"
+
+namespace cistern::ps {
+
+/// Merges the evaluators' partial metrics, which the coordinator cannot read itself.
+class Scoreboard {
+ public:
+  virtual ~Scoreboard() = default;
+
+  /// Throws Error, changing nothing, for a malformed state.
+  virtual void merge(const std::string& state) = 0;
+  virtual uint64_t samples() const = 0;
+  virtual Metrics results() const = 0;
+};
+
+/// What a coordinator is to do.
+struct Charter {
+  enum class Purpose {
+    kServe,     ///< Hold tables for clients until stopped.
+    kTrain,     ///< Lease out `train_splits`.
+    kEvaluate,  ///< Score the restored weights once.
+  };
+
+  Purpose purpose = Purpose::kServe;
+  std::string name;
+  std::string job_text;  ///< Only passed on.
+  TrainConfig train;
+  EvaluationConfig evaluation;
+  CheckpointConfig checkpoint;
+  ClusterConfig cluster;
+  bool shuffle = true;
+  bool saves = true;  ///< False: no checkpoint is written.
+
+  std::vector<TableSpec> tables;
+  std::vector<DataSplit> train_splits;
+  std::vector<DataSplit> eval_splits;  ///< Empty: nothing is evaluated.
+  uint64_t data_fingerprint = 0;
+  std::function<std::unique_ptr<Scoreboard>()> make_scoreboard;
+  Ranking ranking;
+
+  std::string restore_from;        ///< A checkpoint's folder, or "".
+  std::optional<Ledger> progress;  ///< Set to go on from that checkpoint; unset to take only its weights.
+  uint64_t restored_rows = 0;      ///< Of its sparse tables that `tables` names.
+  std::optional<EvaluationRecord> best;
+
+  uint64_t incarnation = 1;
+  uint32_t awaited_trainers = 0;  ///< Work starts only when so many are ready.
+  uint32_t awaited_evaluators = 0;
+  Duration member_timeout = std::chrono::seconds(10);  ///< A server, whose loss is graver, gets three times as long.
+};
+
+}  // namespace cistern::ps

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "ps/coordinator/charter.h"
+
+namespace cistern::ps {
+
+/// Which trainer works on which split. Split ids count through the epochs, each of which has its own order.
+/// The servers' ledgers are the only record of what has been trained; this book only follows them.
+class LeaseBook {
+ public:
+  /// `charter` must outlive the book.
+  explicit LeaseBook(const Charter& charter);
+
+  /// The step at which the job ends.
+  uint64_t total_steps() const { return total_steps_; }
+
+  /// Ends the leases, and closes the splits, that every shard has whole.
+  void observe(const Ledger& progress);
+  const IntervalSet& closed() const { return closed_; }
+  void close_stream(SplitId stream) { closed_.insert(stream); }
+  bool is_done() const { return work_.empty() && unplanned_steps_ == 0; }
+
+  /// In `async`: gives `trainer` one more split, if there is one and it has seen every lease that it holds.
+  void grant(uint64_t trainer, uint64_t lease_seen);
+  /// In `sync`: keeps the current wave of splits and the next one spread over `trainers`.
+  void spread(std::span<const uint64_t> trainers);
+
+  void release(uint64_t trainer, uint64_t lease);
+  void release_all(uint64_t trainer);
+
+  /// Ascending, and without the data of those up to `lease_seen`.
+  std::vector<Lease> leases_of(uint64_t trainer, uint64_t lease_seen) const;
+
+ private:
+  static constexpr uint64_t kNobody = 0;
+
+  struct Work {
+    Lease lease;       ///< Its number is 0 until it has a holder. Its data is left empty.
+    size_t place = 0;  ///< In Charter::train_splits.
+    uint64_t holder = kNobody;
+  };
+
+  uint64_t batches_at(size_t place) const;
+  /// What is left of the next split, whatever the budget.
+  Work next_split();
+  void plan_one();
+  void plan_wave();
+  void assign(Work& work, uint64_t trainer);
+
+  const Charter& charter_;
+  uint64_t total_steps_ = 0;
+  uint64_t unplanned_steps_ = 0;
+  SplitId next_split_ = 0;
+  uint64_t next_round_ = 0;
+  uint64_t leases_ = 0;
+  std::vector<size_t> order_;  ///< The places of the splits of the epoch `order_epoch_`.
+  uint64_t order_epoch_ = kNever;
+  Ledger progress_;
+  IntervalSet closed_;
+  std::map<SplitId, Work> work_;
+};
+
+}  // namespace cistern::ps

@@ -1,0 +1,80 @@
+#include "ps/coordinator/meter.h"
+
+#include <algorithm>
+
+namespace cistern::ps {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint64_t kLongestWarmUp = 1000;
+
+double ratio(double dividend, double divisor) { return divisor > 0 ? dividend / divisor : 0; }
+
+}  // namespace
+
+void Meter::start(const Tally& applied, uint64_t total_steps, Time now) {
+  start_ = recorded_ = current_ = {applied, current_.totals, now};
+  total_steps_ = std::max(total_steps, applied.batches);
+  warm_at_step_ = applied.batches + std::clamp<uint64_t>((total_steps_ - applied.batches) / 5, 1, kLongestWarmUp);
+  next_record_ = now + 1s;
+}
+
+void Meter::observe(const Tally& applied, Time now) {
+  if (!start_ || applied == current_.applied) return;
+  current_.applied = applied;
+  current_.time = now;
+  if (!warm_ && applied.batches >= warm_at_step_) warm_ = current_;
+}
+
+void Meter::count(const TrainingTotals& before, const TrainingTotals& after) {
+  current_.totals += {.batches = after.batches - before.batches,
+                      .samples = after.samples - before.samples,
+                      .loss = after.loss - before.loss,
+                      .staleness = after.staleness - before.staleness,
+                      .worst_staleness = after.worst_staleness,
+                      .recomputed = after.recomputed - before.recomputed,
+                      .compute_seconds = after.compute_seconds - before.compute_seconds};
+}
+
+std::optional<TrainingRecord> Meter::take_record(bool last, double learning_rate, Time now) {
+  const uint64_t batches = current_.totals.batches - recorded_.totals.batches;
+  const bool moved = current_.applied != recorded_.applied;
+  if (!start_ || batches == 0 || !moved || (!last && now < next_record_)) return std::nullopt;
+  last_record_ = {.step = current_.applied.batches,
+                  .samples = current_.applied.samples,
+                  .seconds = to_seconds(current_.time - start_->time),
+                  .samples_per_second = rate_since(recorded_),
+                  .loss = loss_since(recorded_),
+                  .staleness = ratio(current_.totals.staleness - recorded_.totals.staleness, batches),
+                  .recomputed = current_.totals.recomputed - recorded_.totals.recomputed,
+                  .learning_rate = learning_rate};
+  recorded_ = current_;
+  next_record_ = now + std::clamp<Duration>((now - start_->time) / 10, 1s, 30s);
+  return last_record_;
+}
+
+void Meter::describe(Status& status) const {
+  if (!start_) return;
+  status.samples_per_second = rate_since(*start_);
+  status.totals = current_.totals;
+  status.training = last_record_;
+  const uint64_t steps = current_.applied.batches - start_->applied.batches;
+  if (steps > 0 && current_.applied.batches <= total_steps_) {
+    status.seconds_left =
+        ratio(to_seconds(current_.time - start_->time), steps) * (total_steps_ - current_.applied.batches);
+  }
+  if (warm_ && current_.time > warm_->time) {
+    status.steady = {warm_->applied.batches - start_->applied.batches, rate_since(*warm_), loss_since(*warm_)};
+  }
+}
+
+double Meter::rate_since(const Mark& mark) const {
+  return ratio(current_.applied.samples - mark.applied.samples, to_seconds(current_.time - mark.time));
+}
+
+double Meter::loss_since(const Mark& mark) const {
+  return ratio(current_.totals.loss - mark.totals.loss, current_.totals.samples - mark.totals.samples);
+}
+
+}  // namespace cistern::ps

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+
+#include "ps/coordinator/charter.h"
+
+/// When things are due, and how far trainers may run ahead.
+namespace cistern::ps {
+
+/// Something that falls due at each multiple of a number of steps.
+class Cadence {
+ public:
+  /// A `period` of 0 is never due.
+  Cadence(uint64_t period, uint64_t step) : period_(period) { served(step); }
+
+  bool is_due(uint64_t step) const { return step >= due_; }
+  void served(uint64_t step) { due_ = next_after(step); }
+  uint64_t next_after(uint64_t step) const { return period_ == 0 ? kNever : (step / period_ + 1) * period_; }
+
+ private:
+  uint64_t period_;
+  uint64_t due_ = kNever;
+};
+
+/// Stops the servers of a `sync` job after one and the same round, so that they can pin it.
+class Gate {
+ public:
+  /// Lets the servers run until their step reaches `limit`.
+  void open_until(uint64_t limit);
+
+  /// Whether all of `servers` stand at one round and cannot leave it. Brings that about if it is called again with
+  /// each new report.
+  bool hold(std::span<const ServerReport* const> servers);
+
+  void write(ServerOrders& orders) const;
+
+ private:
+  uint64_t limit_ = kNever;
+  uint64_t version_ = 0;
+};
+
+/// Lets concurrency grow over a job's first steps, when late gradients do the most harm.
+class Ramp {
+ public:
+  Ramp(const TrainConfig& train, size_t trainers, uint64_t step);
+
+  /// How many batches the trainer of a rank may have in flight; it gets no lease while that is 0.
+  uint32_t slots_of(size_t rank) const;
+  uint64_t max_lag() const { return max_lag_; }
+  /// When a slot is next added; kNever once all are.
+  uint64_t next_change() const { return next_change_; }
+
+ private:
+  size_t trainers_;
+  uint64_t slots_;
+  uint64_t max_lag_;
+  uint64_t next_change_ = kNever;
+};
+
+}  // namespace cistern::ps

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ps/coordinator/reports.h"
+#include "ps/store/checkpoint.h"
+
+namespace cistern::ps {
+
+/// The coordinator's way to a disk. Any call may throw Error, which fails the job.
+class Recorder {
+ public:
+  virtual ~Recorder() = default;
+
+  virtual void record(const TrainingRecord& record) = 0;
+  virtual void record(const EvaluationRecord& record) = 0;
+
+  /// Makes the folder in which the servers write their parts, and returns it.
+  virtual std::string begin_checkpoint(uint64_t step) = 0;
+  /// Called once every part is written.
+  virtual void commit_checkpoint(const std::string& folder, const Manifest& manifest) = 0;
+  /// Called once the checkpoint is committed and its evaluation, if any, is over. One that is not `regular` was
+  /// written only in case it scores best. Removes the checkpoints that are no longer to be kept.
+  virtual void settle_checkpoint(const std::string& folder, bool regular,
+                                 const std::optional<EvaluationRecord>& evaluation) = 0;
+};
+
+}  // namespace cistern::ps

@@ -1,0 +1,171 @@
+#include "ps/coordinator/reports.h"
+
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+
+namespace cistern::ps {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Names and messages may hold any bytes.
+std::string dump(const Json& json, int indent = -1) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+std::optional<double> value_of(const EvaluationRecord& record, const std::string& metric) {
+  for (const auto& [name, value] : record.metrics) {
+    if (name == metric) return value;
+  }
+  return std::nullopt;
+}
+
+Json scores(const std::optional<EvaluationRecord>& record) {
+  if (!record) return nullptr;
+  Json json{{"step", record->step}, {"samples", record->samples}};
+  for (const auto& [name, value] : record->metrics) json[name] = or_null(value);
+  json["unseen_key_share"] = record->unseen_key_share;
+  return json;
+}
+
+double mean(double sum, uint64_t count) { return count == 0 ? 0 : sum / static_cast<double>(count); }
+
+Json describe(const MemberStatus& member) {
+  const Identity& identity = member.identity;
+  Json json{{"name", member.name},
+            {"role", name_of(identity.role)},
+            {"host", identity.host},
+            {"pid", identity.pid},
+            {"state", member.state}};
+  if (identity.role == Role::kServer) {
+    json.update({{"address", identity.address},
+                 {"rows", member.server.rows},
+                 {"memory_bytes", member.server.memory_bytes},
+                 {"disk_bytes", member.server.disk_bytes},
+                 {"hit_rate", member.server.hit_rate},
+                 {"keys_served", member.server.keys_served}});
+  } else if (identity.role != Role::kClient) {
+    json["device"] = identity.device;
+  }
+  if (identity.role == Role::kTrainer) {
+    json.update({{"batches", member.totals.batches}, {"compute_seconds", member.totals.compute_seconds}});
+  }
+  return json;
+}
+
+Json figures(const Status& status) {
+  Json json{{"samples", status.applied.samples},
+            {"skipped_batches", status.applied.skipped},
+            {"seconds", status.seconds},
+            {"samples_per_second", status.samples_per_second},
+            {"rows", status.rows},
+            {"staleness",
+             {{"mean", mean(static_cast<double>(status.totals.staleness), status.totals.batches)},
+              {"max", status.totals.worst_staleness}}},
+            {"eval", scores(status.evaluation)},
+            {"best", scores(status.best)},
+            {"checkpoint", status.checkpoint.empty() ? Json() : Json(status.checkpoint)}};
+  if (status.steady) {
+    json["steady"] = {{"warmup_steps", status.steady->warmup_steps},
+                      {"samples_per_second", status.steady->samples_per_second},
+                      {"loss", status.steady->loss}};
+  }
+  json["members"] = Json::array();
+  for (const MemberStatus& member : status.members) json["members"].push_back(describe(member));
+  return json;
+}
+
+}  // namespace
+
+bool Ranking::beats(const EvaluationRecord& candidate, const std::optional<EvaluationRecord>& holder) const {
+  const auto ours = value_of(candidate, metric);
+  if (!holder) return ours.has_value();
+  const auto theirs = value_of(*holder, metric);
+  return ours && (!theirs || (higher_is_better ? *ours > *theirs : *ours < *theirs));
+}
+
+std::string to_json(const TrainingRecord& record) {
+  return dump({{"kind", "train"},
+               {"step", record.step},
+               {"samples", record.samples},
+               {"seconds", record.seconds},
+               {"samples_per_second", record.samples_per_second},
+               {"loss", record.loss},
+               {"staleness", record.staleness},
+               {"recomputed", record.recomputed},
+               {"lr", record.learning_rate}});
+}
+
+std::string to_json(const EvaluationRecord& record) {
+  if (record.result != EvaluationRecord::Result::kDone) {
+    const char* kind = record.result == EvaluationRecord::Result::kSkipped ? "eval_skipped" : "eval_failed";
+    return dump({{"kind", kind}, {"step", record.step}, {"reason", record.reason}});
+  }
+  Json json{{"kind", "eval"}};
+  json.update(scores(record));
+  json.update(
+      {{"evaluators", record.evaluators}, {"seconds", record.seconds}, {"finished_at_step", record.finished_at_step}});
+  return dump(json);
+}
+
+std::string to_json(const Status& status) {
+  Json json{{"name", status.name},
+            {"state", status.state},
+            {"detail", status.detail},
+            {"step", status.applied.batches},
+            {"total_steps", status.total_steps},
+            {"seconds_left", or_null(status.seconds_left)},
+            {"loss", status.training ? Json(status.training->loss) : Json()}};
+  json.update(figures(status));
+  return dump(json);
+}
+
+std::string to_summary(const Status& status) {
+  Json json{{"name", status.name}, {"status", status.state}};
+  if (!status.detail.empty()) json["reason"] = status.detail;
+  json["steps"] = status.applied.batches;
+  json.update(figures(status));
+  return dump(json, 2) + "\n";
+}
+
+EvaluationRecord read_evaluation(const std::string& json) {
+  try {
+    const Json in = Json::parse(json);
+    EvaluationRecord record{
+        .step = in.at("step"), .samples = in.at("samples"), .unseen_key_share = in.at("unseen_key_share")};
+    // The metrics are what lies between these two keys.
+    for (auto field = std::next(in.find("samples")); field != in.end() && field.key() != "unseen_key_share"; ++field) {
+      record.metrics.emplace_back(field.key(), field->is_null() ? std::nullopt : std::optional(field->get<double>()));
+    }
+    return record;
+  } catch (const Json::exception& error) {
+    throw Error("it is not an evaluation's record: {}", error.what());
+  }
+}
+
+std::string records_through(const std::string& metrics_jsonl, uint64_t step) {
+  std::string kept;
+  std::istringstream lines(metrics_jsonl);
+  for (std::string line; std::getline(lines, line);) {
+    const Json record = Json::parse(line, nullptr, false);
+    if (record.is_object() && record.contains("step") && record["step"] <= step) kept += line + "\n";
+  }
+  return kept;
+}
+
+std::string describe(const Metrics& metrics) {
+  std::vector<std::string> parts;
+  for (const auto& [name, value] : metrics)
+    parts.push_back(name + (value ? fmt::format(" {:.4f}", *value) : " undefined"));
+  return join(parts);
+}
+
+}  // namespace cistern::ps

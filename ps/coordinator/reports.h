@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ps/client/control.h"
+
+/// What a coordinator tells its users, and the JSON for it.
+namespace cistern::ps {
+
+/// A value is absent where it is undefined.
+using Metrics = std::vector<std::pair<std::string, std::optional<double>>>;
+
+struct EvaluationRecord {
+  enum class Result { kDone, kSkipped, kFailed };
+
+  Result result = Result::kDone;
+  std::string reason;  ///< Unless done.
+  uint64_t step = 0;
+  uint64_t samples = 0;
+  Metrics metrics;
+  double unseen_key_share = 0;
+  uint64_t evaluators = 0;  ///< Those that scored a split.
+  double seconds = 0;
+  uint64_t finished_at_step = 0;
+};
+
+/// Orders evaluations by one metric.
+struct Ranking {
+  std::string metric;
+  bool higher_is_better = true;
+
+  /// False if `candidate` lacks the metric.
+  bool beats(const EvaluationRecord& candidate, const std::optional<EvaluationRecord>& holder) const;
+};
+
+/// Means are over the batches since the record before.
+struct TrainingRecord {
+  uint64_t step = 0;
+  uint64_t samples = 0;
+  double seconds = 0;
+  double samples_per_second = 0;
+  double loss = 0;
+  double staleness = 0;
+  uint64_t recomputed = 0;
+  double learning_rate = 0;
+};
+
+struct MemberStatus {
+  std::string name;
+  Identity identity;
+  std::string state;
+  ServerReport server;
+  TrainingTotals totals;
+};
+
+/// The run after its warm-up.
+struct SteadyState {
+  uint64_t warmup_steps = 0;
+  double samples_per_second = 0;
+  double loss = 0;
+};
+
+struct Status {
+  std::string name;
+  std::string state;   ///< waiting, loading, serving, training, evaluating, saving; then succeeded, stopped or failed.
+  std::string detail;  ///< What it waits for, or why it failed.
+  Tally applied;
+  uint64_t total_steps = 0;
+  uint64_t rows = 0;
+  double seconds = 0;
+  double samples_per_second = 0;  ///< Since this run began to train.
+  std::optional<double> seconds_left;
+  TrainingTotals totals;
+  std::optional<TrainingRecord> training;
+  std::optional<SteadyState> steady;
+  std::optional<EvaluationRecord> evaluation;  ///< The last that was done.
+  std::optional<EvaluationRecord> best;
+  std::string checkpoint;  ///< The folder of the last one.
+  std::vector<MemberStatus> members;
+};
+
+/// One line each.
+std::string to_json(const TrainingRecord& record);
+std::string to_json(const EvaluationRecord& record);
+std::string to_json(const Status& status);
+
+/// The content of summary.json.
+std::string to_summary(const Status& status);
+
+/// Throws Error unless `json` is an evaluation that was done.
+EvaluationRecord read_evaluation(const std::string& json);
+
+/// The lines of `metrics_jsonl` up to a step.
+std::string records_through(const std::string& metrics_jsonl, uint64_t step);
+
+/// For people: "auc 0.7512, logloss 0.4710".
+std::string describe(const Metrics& metrics);
+
+}  // namespace cistern::ps

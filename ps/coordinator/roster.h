@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ps/client/control.h"
+
+namespace cistern::ps {
+
+/// A member, as the coordinator knows it.
+struct Seat {
+  enum class Presence { kPresent, kLeft, kLost };
+
+  uint64_t number = 0;  ///< In order of joining.
+  std::string name;
+  net::Peer peer;
+  Heartbeat last;
+  Time heard;
+  Time progressed;  ///< When it last finished a batch or had none to do.
+  Presence presence = Presence::kPresent;
+  Directive wanted;  ///< What it is to be told.
+  Directive told;
+
+  uint64_t token() const { return last.identity.token; }
+  Role role() const { return last.identity.role; }
+  bool is_active() const { return presence == Presence::kPresent && wanted.ending == Ending::kNone; }
+  bool is_ready() const { return last.server.ready || last.trainer.ready || last.evaluator.ready; }
+
+  /// Tells it to exit. Only the first call counts.
+  void dismiss(Ending ending, const std::string& reason = "");
+};
+
+/// Who is in the job. Those who have gone are remembered for a while, so that a late heartbeat does not bring one back.
+class Roster {
+ public:
+  static constexpr size_t kMaxMembers = 16384;
+  static constexpr size_t kMaxDeparted = 1024;
+
+  Seat* find(uint64_t token);
+  /// Throws Error if the job is full.
+  Seat& add(const Identity& identity, Time now);
+  /// May invalidate the seats of those who departed earlier.
+  void depart(Seat& seat, Seat::Presence how);
+
+  /// In order of joining.
+  std::vector<Seat*> all();
+  std::vector<Seat*> present();
+  /// Those of a role that are active and ready for work.
+  std::vector<Seat*> ready(Role role);
+
+ private:
+  std::map<uint64_t, Seat> seats_;        ///< By number.
+  std::map<uint64_t, uint64_t> numbers_;  ///< By token.
+  std::deque<uint64_t> departed_;         ///< Tokens, oldest first.
+  uint64_t joined_ = 0;
+  std::array<uint64_t, 4> joined_by_role_{};
+};
+
+}  // namespace cistern::ps

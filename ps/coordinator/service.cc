@@ -1,0 +1,111 @@
+#include "ps/coordinator/service.h"
+
+#include <fstream>
+
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/net/loop.h"
+#include "ps/coordinator/checkpoint_shelf.h"
+
+namespace cistern::ps {
+namespace {
+
+constexpr Duration kWatchInterval = std::chrono::milliseconds(200);
+
+class FolderRecorder : public Recorder {
+ public:
+  FolderRecorder(const std::string& folder, const Charter& charter)
+      : path_(folder + "/metrics.jsonl"),
+        metrics_(path_, std::ios::app),
+        shelf_(folder, charter.checkpoint, charter.ranking) {}
+
+  /// Whether an evaluation has been recorded since the last call.
+  bool take_news() { return std::exchange(news_, false); }
+
+  void record(const TrainingRecord& record) override { append(to_json(record)); }
+  void record(const EvaluationRecord& record) override {
+    append(to_json(record));
+    news_ |= record.result == EvaluationRecord::Result::kDone;
+  }
+  std::string begin_checkpoint(uint64_t step) override { return shelf_.begin(step); }
+  void commit_checkpoint(const std::string& folder, const Manifest& manifest) override {
+    shelf_.commit(folder, manifest);
+  }
+  void settle_checkpoint(const std::string& folder, bool regular,
+                         const std::optional<EvaluationRecord>& evaluation) override {
+    shelf_.settle(folder, regular, evaluation);
+  }
+
+ private:
+  void append(const std::string& line) {
+    if (!(metrics_ << line << '\n' << std::flush)) throw Error("cannot write {}: {}", path_, last_system_error());
+  }
+
+  const std::string path_;
+  std::ofstream metrics_;
+  CheckpointShelf shelf_;
+  bool news_ = false;
+};
+
+}  // namespace
+
+class CoordinatorService::State : public net::Machine {
+ public:
+  State(Charter charter, const CoordinatorServiceOptions& options)
+      : options(options),
+        address(loop.listen(options.listen)),
+        recorder(options.run_folder, charter),
+        coordinator(loop, std::move(charter), recorder, Clock::now()) {}
+
+  void receive(const net::Peer& peer, const net::Message& message, Time now) override {
+    coordinator.receive(peer, message, now);
+  }
+
+  Time advance(Time now) override {
+    const Time next = coordinator.advance(now);
+    if (coordinator.verdict()) loop.stop();
+    if (options.watch && (recorder.take_news() || now >= next_watch)) {
+      options.watch(coordinator.status(now));
+      next_watch = now + kWatchInterval;
+    }
+    return next;
+  }
+
+  const CoordinatorServiceOptions options;
+  net::Loop loop;
+  const std::string address;
+  FolderRecorder recorder;
+  Coordinator coordinator;
+  Time next_watch;
+};
+
+CoordinatorService::CoordinatorService(Charter charter, const CoordinatorServiceOptions& options)
+    : state_(std::make_unique<State>(std::move(charter), options)) {}
+
+CoordinatorService::~CoordinatorService() = default;
+
+const std::string& CoordinatorService::address() const { return state_->address; }
+
+Verdict CoordinatorService::run() {
+  state_->loop.run(*state_);
+  const Status status = state_->coordinator.status(Clock::now());
+  if (state_->options.watch) state_->options.watch(status);
+  Verdict verdict = state_->coordinator.verdict().value();
+  try {
+    write_file_atomically(state_->options.run_folder + "/summary.json", to_summary(status));
+  } catch (const Error& error) {
+    // On a full disk, what failed first says more.
+    if (verdict.kind <= Verdict::Kind::kStopped) verdict = {Verdict::Kind::kFailed, error.what()};
+  }
+  return verdict;
+}
+
+void CoordinatorService::stop(const std::string& reason) {
+  state_->loop.post([this, reason](Time) { state_->coordinator.stop(reason); });
+}
+
+void CoordinatorService::abort(const std::string& reason) {
+  state_->loop.post([this, reason](Time) { state_->coordinator.abort(reason); });
+}
+
+}  // namespace cistern::ps

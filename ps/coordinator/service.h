@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "ps/coordinator/coordinator.h"
+
+namespace cistern::ps {
+
+struct CoordinatorServiceOptions {
+  std::string listen = "127.0.0.1:0";
+  std::string run_folder;  ///< Must exist. It gets metrics.jsonl, summary.json and checkpoints/.
+  /// Called a few times a second, after each evaluation and at the end, on the thread of `run`.
+  std::function<void(const Status&)> watch;
+};
+
+/// A Coordinator on a real socket and a real run folder.
+class CoordinatorService {
+ public:
+  /// Listens. Throws Error.
+  CoordinatorService(Charter charter, const CoordinatorServiceOptions& options);
+  ~CoordinatorService();
+
+  /// HOST:PORT, with the port that the system chose if it was 0.
+  const std::string& address() const;
+
+  /// Leads the job on the calling thread, and writes summary.json however it ends.
+  Verdict run();
+
+  /// As Coordinator's, and safe from any thread.
+  void stop(const std::string& reason);
+  void abort(const std::string& reason);
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace cistern::ps

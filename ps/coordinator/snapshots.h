@@ -1,0 +1,70 @@
+#pragma once
+
+#include <list>
+#include <span>
+
+#include "ps/coordinator/evaluation.h"
+#include "ps/coordinator/recorder.h"
+
+namespace cistern::ps {
+
+/// The catalog of pinned snapshots: sees each through its evaluation and its checkpoint, and then lets it go.
+class Snapshots {
+ public:
+  static constexpr size_t kMaxPinned = 2;
+
+  /// Both must outlive it.
+  Snapshots(const Charter& charter, Recorder& recorder);
+
+  bool is_empty() const { return pinned_.empty(); }
+  /// Whether some server has yet to pin the last one.
+  bool is_pinning() const { return !pinned_.empty() && !pinned_.back().progress; }
+  bool has_room() const { return pinned_.size() < kMaxPinned && !is_pinning(); }
+  bool is_evaluating() const;
+
+  /// Needs room, and, to evaluate, that no other evaluation runs.
+  void pin(bool evaluate, bool keep);
+
+  /// Null unless an evaluation is taking evaluators.
+  Evaluation* evaluation();
+  void cancel_evaluation(const std::string& reason);
+  /// Reports that an evaluation which was due did not start.
+  void skip_evaluation(uint64_t step, const std::string& reason);
+
+  /// `servers` are the reports of the view's servers, in order.
+  void advance(std::span<const ServerReport* const> servers, const View& view, uint64_t step, Time now);
+  std::vector<ServerOrders::Pin> orders_for(size_t server) const;
+
+  /// The last to end in any way, the last that was done, and the best.
+  const std::optional<EvaluationRecord>& last_attempt() const { return last_attempt_; }
+  const std::optional<EvaluationRecord>& latest() const { return latest_; }
+  const std::optional<EvaluationRecord>& best() const { return best_; }
+  const std::string& last_checkpoint() const { return last_checkpoint_; }
+
+ private:
+  struct Snapshot {
+    uint64_t id = 0;
+    bool evaluate = false;  ///< Until the evaluation is over.
+    bool keep = false;
+    std::optional<Ledger> progress;  ///< Once every server has pinned it.
+    std::optional<Evaluation> evaluation;
+    std::optional<EvaluationRecord> scores;
+    std::string folder;
+    bool committed = false;
+  };
+
+  void start(Snapshot& snapshot, std::span<const ServerReport::Pin* const> pins, Time now);
+  void commit(Snapshot& snapshot, const View& view);
+  void report(const EvaluationRecord& record);
+
+  const Charter& charter_;
+  Recorder& recorder_;
+  std::list<Snapshot> pinned_;
+  uint64_t pins_ = 0;
+  std::optional<EvaluationRecord> last_attempt_;
+  std::optional<EvaluationRecord> latest_;
+  std::optional<EvaluationRecord> best_;
+  std::string last_checkpoint_;
+};
+
+}  // namespace cistern::ps
