@@ -1,0 +1,1 @@
+cistern_library(client PUBLIC cistern_ps_client)

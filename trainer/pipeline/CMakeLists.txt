@@ -1,0 +1,1 @@
+cistern_library(pipeline PUBLIC cistern_client cistern_nn cistern_data)

@@ -1,0 +1,83 @@
+#include "trainer/pipeline/learner.h"
+
+#include "common/base/log.h"
+#include "common/nn/devices.h"
+
+namespace cistern::trainer {
+
+Learner::Learner(Session& session, const nn::Device& device) : Learner(session, device, session.await_view()) {}
+
+Learner::Learner(Session& session, const nn::Device& device, const std::shared_ptr<const ps::View>& view)
+    : session_(session),
+      job_(parse_job(view->job, "the coordinator's job")),
+      plan_(nn::plan_model(job_)),
+      state_(view, plan_.tables, plan_.tensors, session.client().pool()),
+      guard_(job_.train.clip_norm),
+      model_(nn::make_model(job_, device)) {
+  if (device.cuda_indices.empty()) return;
+  nn::require_working_gpus(job_, device.cuda_indices);
+  log::info("{}", nn::bind_to_numa_node(device.cuda_indices.front()));
+}
+
+void Learner::announce(const Step& step) {
+  if (servers_use_disk_) session_.client().announce(*step.route);
+}
+
+void Learner::compute(Step& step, const Buffer& weights) {
+  BufferPool& pool = session_.client().pool();
+  step.row_gradients = pool.take(step.rows.size());
+  step.weight_gradients = pool.take(weights.size());
+  const uint64_t seed = hash_combine(hash_combine(job_.train.seed, step.lease->split), step.index);
+
+  const std::lock_guard lock(computing_);
+  const Time began = Clock::now();
+  try {
+    step.totals.loss = model_->train(*step.batch, {step.rows.as<const float>(), weights.as<const float>()}, seed,
+                                     {step.row_gradients.as<float>(), step.weight_gradients.as<float>()});
+  } catch (const Error& error) {
+    ps::throw_for(ps::blame_for(error),
+                  fmt::format("batch {} of split {}: {}", step.index, step.lease->split, error.what()));
+  }
+  step.totals.batches = 1;
+  step.totals.samples = step.batch->rows;
+  step.totals.compute_seconds += to_seconds(Clock::now() - began);
+}
+
+ps::Pending Learner::push(Step& step) {
+  const ps::Lease& lease = *step.lease;
+  ps::Push push{.split = lease.split,
+                .first = step.index,
+                .last = step.index,
+                .lease = lease.number,
+                .samples = step.totals.samples,
+                .ends_lease = step.index + 1 == lease.end,
+                .basis = step.basis,
+                .round = lease.round_of(step.index)};
+  const auto dense = step.weight_gradients.as<float>();
+  push.skip = !guard_.admit({step.row_gradients.as<float>(), dense.first(plan_.parameter_floats)},
+                            dense.subspan(plan_.parameter_floats));
+  if (push.skip) {
+    log::warning("skipping batch {} of split {}: its gradient is NaN or infinite", step.index, lease.split);
+    step.totals.samples = 0;
+    step.totals.loss = 0;
+  } else {
+    push.parts = {{step.route, step.row_gradients}, {state_.weights(), step.weight_gradients, !push.round}};
+  }
+  step = {.lease = step.lease, .index = step.index, .totals = step.totals};
+  return session_.client().push(state_.view(), push);
+}
+
+void Learner::settle(const Step& step, const ps::Answer& answer) {
+  if (answer.expired) return session_.release(*step.lease);
+  servers_use_disk_ = answer.uses_disk;
+  if (!answer.delay.empty() && Clock::now() >= next_complaint_.load()) {
+    next_complaint_ = Clock::now() + std::chrono::minutes(1);
+    log::warning("a server is slowing this trainer down: {}", answer.delay);
+  }
+  if (answer.repeat) return;
+  ps::TrainingTotals totals = step.totals;
+  totals.staleness = totals.worst_staleness = answer.staleness;
+  session_.count(totals);
+}
+
+}  // namespace cistern::trainer

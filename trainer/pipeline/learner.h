@@ -1,0 +1,51 @@
+#pragma once
+
+#include <mutex>
+
+#include "common/nn/model.h"
+#include "ps/client/model_state.h"
+#include "trainer/client/gradient_guard.h"
+#include "trainer/client/session.h"
+#include "trainer/pipeline/step.h"
+
+namespace cistern::trainer {
+
+/// What a step needs in either mode: the job, its model on a device, and its state on the servers.
+/// Safe from any thread; one step is computed at a time.
+class Learner {
+ public:
+  /// Waits for the job. `session` must outlive it.
+  Learner(Session& session, const nn::Device& device);
+
+  Session& session() { return session_; }
+  const Job& job() const { return job_; }
+  const ps::ModelState& state() const { return state_; }
+
+  /// Lets servers that have rows on disk prepare for the step's pull.
+  void announce(const Step& step);
+
+  /// Fills in the step's gradients, from its rows and these dense weights.
+  void compute(Step& step, const Buffer& weights);
+
+  /// Checks and clips the gradients and sends them, or a skip if they are not finite. The step keeps no buffer.
+  /// Outside a round, the answer carries fresh dense weights.
+  ps::Pending push(Step& step);
+
+  /// Counts an acknowledged step, or gives up the lease if the servers have fenced it.
+  void settle(const Step& step, const ps::Answer& answer);
+
+ private:
+  Learner(Session& session, const nn::Device& device, const std::shared_ptr<const ps::View>& view);
+
+  Session& session_;
+  const Job job_;
+  const nn::ModelPlan plan_;
+  const ps::ModelState state_;
+  GradientGuard guard_;
+  std::atomic<bool> servers_use_disk_ = false;
+  std::atomic<Time> next_complaint_{};
+  std::mutex computing_;
+  const std::unique_ptr<nn::Model> model_;
+};
+
+}  // namespace cistern::trainer
