@@ -1,1 +1,2 @@
 add_subdirectory(metrics)
+cistern_library(evaluator PUBLIC cistern_metrics cistern_ps_client cistern_nn cistern_data PRIVATE cistern_store)
