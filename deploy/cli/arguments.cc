@@ -1,0 +1,245 @@
+#include "deploy/cli/arguments.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cstring>
+#include <functional>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "common/data/generate.h"
+#include "deploy/cli/commands/commands.h"
+
+namespace cistern::cli {
+namespace {
+
+constexpr const char* kHidden = "";
+
+std::string shell_word(const std::string& word) {
+  const auto plain = [](unsigned char c) { return std::isalnum(c) != 0 || std::strchr("-_./=:,+@", c) != nullptr; };
+  if (!word.empty() && std::all_of(word.begin(), word.end(), plain)) return word;
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+CLI::Validator whole_number(uint64_t lowest, uint64_t highest) {
+  const auto check = [=](std::string& text) {
+    const bool digits = !text.empty() && text.size() < 20 && text.find_first_not_of("0123456789") == std::string::npos;
+    if (!digits || std::stoull(text) < lowest || std::stoull(text) > highest) {
+      return fmt::format("must be a whole number from {} to {}, not {}", lowest, highest, quote(text));
+    }
+    text = std::to_string(std::stoull(text));  // A leading zero must not make it octal.
+    return std::string();
+  };
+  return {check, ""};
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", std::string("cistern ") + version());
+    app_.footer(
+        "`cistern COMMAND --help` describes a command.\nExit status: 0 done, 1 failed while running, 2 bad input, "
+        "128+N stopped by signal N.");
+    app_.require_subcommand(1);
+    add_job_commands();
+    add_run_commands();
+    add_roles();
+  }
+
+  int run(const std::vector<std::string>& words) {
+    for (const std::string& word : words) in_.command_line += (in_.command_line.empty() ? "" : " ") + shell_word(word);
+    if (words.size() < 2) throw BadInput("name a command\n\n{}", app_.help());
+    check_command(words[1]);
+    try {
+      app_.parse(std::vector<std::string>(words.rbegin(), words.rend() - 1));
+    } catch (const CLI::Success& help) {
+      return app_.exit(help);
+    } catch (const CLI::ParseError& error) {
+      throw BadInput("{}; see `cistern {}--help`", error.what(), words[1].starts_with('-') ? "" : words[1] + " ");
+    }
+    for (const auto& [command, action] : actions_) {
+      if (command->parsed()) return action(in_);
+    }
+    throw BadInput("name a command; see `cistern --help`");
+  }
+
+ private:
+  using Action = std::function<int(const Arguments&)>;
+
+  void check_command(const std::string& word) const {
+    std::vector<std::string> names;
+    for (const CLI::App* command : app_.get_subcommands([](const CLI::App*) { return true; }))
+      names.push_back(command->get_name());
+    if (word.starts_with('-') || std::find(names.begin(), names.end(), word) != names.end()) return;
+    throw BadInput("there is no command {}; the nearest is {}, and `cistern --help` lists all", quote(word),
+                   quote(nearest(word, names)));
+  }
+
+  CLI::App* add(CLI::App& parent, const char* name, const char* description, const std::string& example,
+                Action action) {
+    CLI::App* command = parent.add_subcommand(name, description)->footer("Example:\n  cistern " + example);
+    actions_.emplace_back(command, std::move(action));
+    return command;
+  }
+
+  template <typename T>
+  static CLI::Option* add_count(CLI::App* command, const char* name, T& value, const char* description,
+                                uint64_t highest, uint64_t lowest = 1) {
+    return command->add_option(name, value, description)->transform(whole_number(lowest, highest))->type_name("N");
+  }
+
+  void add_set(CLI::App* command) {
+    command->add_option("--set", in_.overrides, "Override a key of the job with a YAML value")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+  }
+
+  void add_devices(CLI::App* command) {
+    command->add_option("--devices", in_.devices, "auto, cpu, cuda:0,1 or best:N")->capture_default_str();
+  }
+
+  void add_run_folder(CLI::App* command) {
+    command->add_option("--out", in_.out, "The run folder")->type_name("DIR");
+    add_set(command);
+    command->add_flag("--resume", in_.resume, "Go on from the run folder's newest whole checkpoint");
+    command->add_flag("--overwrite", in_.overwrite, "Delete the run folder's checkpoints and start again");
+    command->add_option("--init-from", in_.init_from, "Start from the weights of another run")->type_name("DIR");
+  }
+
+  CLI::Option* add_checkpoint_and_data(CLI::App* command) {
+    command->add_option("DIR", in_.target, "A run folder, or one of its checkpoints")->required();
+    command->add_option("--step", in_.step, "The checkpoint to use (default: the newest)")->type_name("N|best");
+    add_set(command);
+    add_devices(command);
+    return command->add_option("--data", in_.data, "Files, folders or globs")->type_name("PATH");
+  }
+
+  void add_job_commands() {
+    CLI::App* command = add(app_, "train", "Train a job on this machine",
+                            "train job.yaml --out runs/first --set train.epochs=3", train);
+    command->add_option("JOB", in_.target, "The job file")->required();
+    add_run_folder(command);
+    command->get_option("--out")->required();
+    add_devices(command);
+
+    command =
+        add(app_, "check", "Read a job's data, check its model, and print its memory plan", "check job.yaml", check);
+    command->add_option("JOB", in_.target, "The job file")->required();
+    add_set(command);
+    add_devices(command);
+
+    add_devices(add(app_, "doctor", "Check this machine's GPUs, driver, libraries and limits", "doctor", doctor));
+
+    command = add(app_, "generate", "Write synthetic data and a job file for it",
+                  "generate --preset light --rows 1000000 --out data", [this](const Arguments&) {
+                    std::puts(data::generate(generate_, in_.out).c_str());
+                    return 0;
+                  });
+    command->add_option("--preset", generate_.preset, "The model and its columns")
+        ->check(CLI::IsMember({"light", "reference"}))
+        ->capture_default_str();
+    add_count(command, "--rows", generate_.rows, "Rows of training data", 1e12)->required();
+    command->add_option("--out", in_.out, "The folder to write")->required()->type_name("DIR");
+    add_count(command, "--keys", generate_.keys, "Distinct keys, divided evenly among the slots", 1e18)
+        ->capture_default_str();
+    command->add_option("--exponent", generate_.exponent, "Of the ids' Zipf distribution")->capture_default_str();
+    add_count(command, "--seed", generate_.seed, "Decides every value", 1e18, 0)->capture_default_str();
+
+    command = add(app_, "bench", "Time the training of a preset or a job", "bench light --max-steps 200", bench);
+    command->add_option("MODEL", in_.target, "light, reference or a job file")->required();
+    command->add_option("--mode", in_.mode, "sp: one GPU; mp: all")
+        ->check(CLI::IsMember({"sp", "mp"}))
+        ->capture_default_str();
+    add_count(command, "--batch-size", in_.batch_size, "Replaces the job's", UINT32_MAX);
+    command->add_option("--precision", in_.precision, "Replaces the job's")
+        ->check(CLI::IsMember({"fp32", "fp16", "bf16"}));
+    add_count(command, "--max-steps", in_.max_steps, "Steps to run, of which the first fifth warms up", 1e12)
+        ->capture_default_str();
+    command->add_option("--timeout", in_.timeout, "Fail after this long")->capture_default_str();
+    add_set(command);
+    add_devices(command);
+  }
+
+  void add_run_commands() {
+    CLI::App* command = add(app_, "eval", "Score a checkpoint and print one JSON object",
+                            "eval runs/first --data test.csv --step best", evaluate);
+    add_checkpoint_and_data(command);
+    add_count(command, "--evaluators", in_.evaluators, "Processes that share the data", 1024);
+
+    command = add(app_, "predict", "Print one probability for each row, in input order",
+                  "predict runs/first --data new.csv", predict);
+    add_checkpoint_and_data(command)->required();
+
+    command = add(app_, "status", "Show how a job is doing, or how it ended", "status runs/first --json", status);
+    command->add_option("DIR", in_.target, "A run folder, or the coordinator's HOST:PORT")->required();
+    command->add_flag("--json", in_.json, "Print one JSON object");
+
+    CLI::App* checkpoint =
+        app_.add_subcommand("checkpoint", "List or verify a run's checkpoints")->require_subcommand(1);
+    checkpoint->footer("Example:\n  cistern checkpoint verify runs/first");
+    add(*checkpoint, "list", "List them, oldest first", "checkpoint list runs/first", list_checkpoints)
+        ->add_option("DIR", in_.target, "A run folder")
+        ->required();
+    add(*checkpoint, "verify", "Read every byte; exit with 1 if any is damaged", "checkpoint verify runs/first",
+        verify_checkpoints)
+        ->add_option("DIR", in_.target, "A run folder")
+        ->required();
+  }
+
+  CLI::App* add_member(const char* role, const char* description, Action action) {
+    CLI::App* command =
+        add(app_, role, description, role + std::string(" --coordinator 127.0.0.1:7070"), std::move(action));
+    command->add_option("--coordinator", in_.coordinator, "Where the coordinator listens")
+        ->required()
+        ->type_name("HOST:PORT");
+    add_count(command, "--threads", in_.threads, "Threads that compute (default: one for each core)", 1024);
+    return command;
+  }
+
+  void add_listen(CLI::App* command) {
+    command->add_option("--listen", in_.listen, "Port 0 takes a free one")
+        ->type_name("HOST:PORT")
+        ->capture_default_str();
+  }
+
+  void add_roles() {
+    CLI::App* command = add(app_, "coordinator", "Lead a job whose roles are started one by one; prints its address",
+                            "coordinator job.yaml --out runs/first --listen 127.0.0.1:7070", coordinator);
+    command->add_option("JOB", in_.target,
+                        "The job file; without one, it holds tables for clients until it is stopped");
+    add_run_folder(command);
+    add_listen(command);
+    add_count(command, "--servers", in_.servers, "Servers to wait for (default: the job's, or 1)", 4096);
+    command->add_option("--member-timeout", in_.member_timeout, "Give up a member that is silent for this long")
+        ->capture_default_str();
+    command->add_flag("--launched", in_.launched)->group(kHidden);
+
+    command = add_member("server", "Hold shards of the weights", server);
+    add_listen(command);
+    command->add_option("--advertise", in_.advertise, "The name by which other hosts reach this one")
+        ->type_name("HOST");
+    command->add_option("--data-dir", in_.data_dir, "A folder on a local disk (default: the temporary folder)")
+        ->type_name("DIR");
+
+    add_devices(add_member("trainer", "Train on the splits that the coordinator leases", trainer));
+
+    command = add_member("evaluator", "Score snapshots", evaluator);
+    add_devices(command);
+    command->add_flag("--launched", in_.launched)->group(kHidden);
+  }
+
+  CLI::App app_{"Cistern trains models on parameter servers, and scores them while it does.", "cistern"};
+  Arguments in_;
+  data::GenerateOptions generate_;
+  std::vector<std::pair<const CLI::App*, Action>> actions_;
+};
+
+}  // namespace
+
+int run_command_line(const std::vector<std::string>& words) { return CommandLine().run(words); }
+
+}  // namespace cistern::cli

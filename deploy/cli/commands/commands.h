@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+/// The commands. Each returns its exit status, or throws BadInput for status 2 and Error for status 1.
+namespace cistern::cli {
+
+/// What the command line can say. Each command reads the fields that it has options for.
+struct Arguments {
+  std::string command_line;
+  std::string target;  ///< The job file, run folder, address or model that a command is about.
+  std::vector<std::string> overrides;
+  std::string devices = "auto";
+  size_t threads = 0;  ///< 0: all cores.
+
+  std::string out;
+  bool resume = false;
+  bool overwrite = false;
+  std::string init_from;
+
+  std::vector<std::string> data;
+  std::string step;
+  std::optional<uint32_t> evaluators;
+  bool json = false;
+
+  std::string coordinator;
+  std::string listen = "127.0.0.1:0";
+  std::string advertise;
+  std::string data_dir;
+  std::optional<uint32_t> servers;
+  std::string member_timeout = "10s";
+  bool launched = false;  ///< By the launcher or an evaluator, which then talks to it through descriptors.
+
+  std::string mode = "sp";
+  std::optional<uint32_t> batch_size;
+  std::string precision;
+  uint64_t max_steps = 100;
+  std::string timeout = "15m";
+};
+
+int train(const Arguments& arguments);
+int check(const Arguments& arguments);
+int doctor(const Arguments& arguments);
+int evaluate(const Arguments& arguments);
+int predict(const Arguments& arguments);
+int bench(const Arguments& arguments);
+int status(const Arguments& arguments);
+int list_checkpoints(const Arguments& arguments);
+int verify_checkpoints(const Arguments& arguments);
+
+int coordinator(const Arguments& arguments);
+int server(const Arguments& arguments);
+int trainer(const Arguments& arguments);
+int evaluator(const Arguments& arguments);
+
+}  // namespace cistern::cli

@@ -1,0 +1,126 @@
+#include <unistd.h>
+
+#include <cstring>
+#include <filesystem>
+
+#include "common/base/log.h"
+#include "common/base/thread_pool.h"
+#include "common/net/address.h"
+#include "deploy/cli/commands/support.h"
+#include "deploy/cli/run_folder.h"
+#include "deploy/cli/signals.h"
+#include "evaluator/evaluator.h"
+#include "ps/coordinator/service.h"
+#include "ps/server/service.h"
+#include "trainer/pipeline/trainer.h"
+
+namespace cistern::cli {
+namespace {
+
+void name_process(const char* role) { log::set_name(fmt::format("{}[{}]", role, ::getpid())); }
+
+size_t threads_of(const Arguments& arguments) { return arguments.threads == 0 ? available_cores() : arguments.threads; }
+
+std::string describe(const nn::Device& device) {
+  if (device.cuda_indices.empty())
+    return fmt::format("cpu, {} thread{}", device.threads, device.threads == 1 ? "" : "s");
+  return cuda_devices(device.cuda_indices);
+}
+
+/// The lock comes with it.
+std::pair<Launch, Descriptor> prepare_alone(const Arguments& arguments) {
+  const RunOptions run{arguments.out, arguments.resume, arguments.overwrite, arguments.init_from};
+  check_run_folder(run);
+  Launch launch;
+  std::string overview;
+  if (arguments.target.empty()) {
+    if (!arguments.overrides.empty() || !run.init_from.empty()) throw BadInput("--set and --init-from need a job file");
+    launch.purpose = ps::Charter::Purpose::kServe;
+  } else {
+    launch.job = load_job(arguments.target, arguments.overrides);
+    overview = plan(launch);
+    if (launch.job.cluster.evaluators == 0) launch.eval_splits.clear();
+  }
+  ClusterConfig& cluster = launch.job.cluster;
+  cluster.servers = arguments.servers.value_or(cluster.servers);
+  if (cluster.servers > cluster.shards)
+    throw BadInput("{} shards cannot be spread over {} servers", cluster.shards, cluster.servers);
+  write_all(STDERR_FILENO, overview);
+  Descriptor lock = open_run_folder(run, launch, describe_run(arguments, launch.job) + overview);
+  log::copy_to(launch.run_folder + "/train.log");
+  return {std::move(launch), std::move(lock)};
+}
+
+}  // namespace
+
+int coordinator(const Arguments& arguments) {
+  name_process("coordinator");
+  const Duration member_timeout = duration_of("--member-timeout", arguments.member_timeout);
+  net::Address::parse(arguments.listen);
+  const auto [launch, lock] =
+      arguments.launched ? std::pair(read_launch(kLaunchDescriptor), Descriptor()) : prepare_alone(arguments);
+  ps::Charter charter = make_charter(launch);
+  charter.member_timeout = member_timeout;
+  ps::CoordinatorServiceOptions options{arguments.listen, launch.run_folder};
+  if (arguments.launched)
+    options.watch = [](const ps::Status& status) { write_all(STDOUT_FILENO, to_json(status) + "\n"); };
+  ps::CoordinatorService service(std::move(charter), options);
+  const StopWatcher watcher(
+      [&](int signal) {
+        if (signal == kOrphanSignal) return service.abort("the launcher was killed");
+        service.stop(fmt::format("signal {} ({})", signal, ::strsignal(signal)));
+      },
+      arguments.launched ? std::optional(kOrphanSignal) : std::nullopt);
+
+  net::Address address = net::Address::parse(service.address());
+  if (address.is_wildcard()) address.host = net::host_name();
+  log::info("listening on {}", service.address());
+  write_file_atomically(launch.run_folder + kAddressFile, address.text());
+  write_all(STDOUT_FILENO, address.text() + "\n");
+  const ps::Verdict verdict = service.run();
+  std::filesystem::remove(launch.run_folder + kAddressFile);
+
+  using Kind = ps::Verdict::Kind;
+  if (verdict.kind == Kind::kBadInput) throw BadInput("{}", verdict.reason);
+  if (verdict.kind == Kind::kFailed) throw Error("{}", verdict.reason);
+  if (verdict.kind == Kind::kSucceeded) return 0;
+  return watcher.exit_status() != 0 ? watcher.exit_status() : 128 + SIGTERM;
+}
+
+int server(const Arguments& arguments) {
+  name_process("server");
+  ps::ServerService service(
+      {arguments.coordinator, arguments.listen, arguments.advertise, threads_of(arguments), arguments.data_dir});
+  const StopWatcher watcher([&](int) { service.drain(); });
+  service.run();
+  return watcher.exit_status();
+}
+
+int trainer(const Arguments& arguments) {
+  name_process("trainer");
+  const nn::Device device{nn::choose_devices(arguments.devices).cuda_indices, threads_of(arguments)};
+  cistern::trainer::Session session({arguments.coordinator, ps::Role::kTrainer, describe(device)});
+  const StopWatcher watcher([&](int) { session.quit(); });
+  cistern::trainer::run_trainer(session, device);
+  return watcher.exit_status();
+}
+
+int evaluator(const Arguments& arguments) {
+  name_process("evaluator");
+  nn::Device device{nn::choose_devices(arguments.devices).cuda_indices, threads_of(arguments)};
+  if (device.cuda_indices.size() > 1) device.cuda_indices.resize(1);
+  if (arguments.launched) {
+    eval::serve_parent(device);
+    return 0;
+  }
+  auto scorer = device.cuda_indices.empty()
+                    ? eval::make_local_scorer(device)
+                    : eval::make_child_scorer({"evaluator", "--launched", "--coordinator", arguments.coordinator,
+                                               "--devices", describe(device)});
+  eval::Evaluator member(arguments.coordinator, describe(device), std::move(scorer));
+  const StopWatcher watcher([&](int) { member.quit(); });
+  member.run();
+  return watcher.exit_status();
+}
+
+}  // namespace cistern::cli

@@ -1,0 +1,65 @@
+#include <filesystem>
+
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/thread_pool.h"
+#include "deploy/cli/checkpoint_choice.h"
+#include "deploy/cli/commands/support.h"
+#include "deploy/cli/status_text.h"
+#include "evaluator/metrics/metric_set.h"
+#include "evaluator/predict.h"
+
+namespace cistern::cli {
+namespace {
+
+Job job_to_score(const std::string& checkpoint, const Arguments& arguments) {
+  Job job = job_of(checkpoint, arguments.overrides);
+  if (!arguments.data.empty()) job.data.eval.clear();
+  for (const std::string& path : arguments.data) {
+    if (path.empty()) throw BadInput("--data must name a file, a folder or a glob");
+    job.data.eval.push_back(std::filesystem::absolute(path));
+  }
+  return job;
+}
+
+}  // namespace
+
+int evaluate(const Arguments& arguments) {
+  const std::string checkpoint = choose_checkpoint(arguments.target, arguments.step);
+  Launch launch{.purpose = ps::Charter::Purpose::kEvaluate,
+                .job = job_to_score(checkpoint, arguments),
+                .restore_from = checkpoint,
+                .restore_progress = true,
+                .saves = false};
+  if (launch.job.data.eval.empty()) throw BadInput("the job has no data.eval; name the data with --data");
+  ClusterConfig& cluster = launch.job.cluster;
+  if (arguments.evaluators || cluster.evaluators == 0) cluster.evaluators = arguments.evaluators;
+  const nn::DeviceChoice devices = nn::choose_devices(arguments.devices);
+  plan(launch);
+  const std::vector<Placement> roles = staff(launch, devices);
+
+  const TemporaryFolder folder;
+  launch.run_folder = folder.path();
+  const LaunchOutcome outcome = run_locally(launch, {.roles = roles, .shows_progress = false});
+  throw_if_failed(outcome);
+  if (outcome.exit_status == 0) print_result(StatusText(outcome.summary).part("eval") + "\n");
+  return outcome.exit_status;
+}
+
+int predict(const Arguments& arguments) {
+  const std::string checkpoint = choose_checkpoint(arguments.target, arguments.step);
+  const Job job = job_to_score(checkpoint, arguments);
+  nn::Device device{nn::choose_devices(arguments.devices).cuda_indices, available_cores()};
+  if (device.cuda_indices.size() > 1) device.cuda_indices.resize(1);
+
+  std::string lines;
+  const double unseen = eval::predict(job, checkpoint, device, [&](std::span<const float> logits) {
+    lines.clear();
+    for (const float logit : logits) fmt::format_to(std::back_inserter(lines), "{}\n", eval::probability(logit));
+    print_result(lines);
+  });
+  log::info("{:.1f}% of the keys were never trained and read as zeros", 100 * unseen);
+  return 0;
+}
+
+}  // namespace cistern::cli

@@ -1,0 +1,46 @@
+#include "deploy/cli/commands/support.h"
+
+#include <unistd.h>
+
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/base/thread_pool.h"
+#include "common/base/version.h"
+#include "deploy/cli/status_text.h"
+
+namespace cistern::cli {
+
+void print_result(std::string_view text) {
+  if (write_all(STDOUT_FILENO, text)) return;
+  if (errno == EPIPE) ::_exit(128 + SIGPIPE);
+  throw Error("cannot write the result: {}", last_system_error());
+}
+
+std::string describe_run(const Arguments& arguments, const Job& job) {
+  return fmt::format("{}\ncistern {}, compiled by {}\nseed {}, {} cores\n", arguments.command_line, version(),
+                     __VERSION__, job.train.seed, available_cores());
+}
+
+Duration duration_of(const std::string& option, const std::string& text) {
+  const auto duration = parse_duration(text);
+  if (!duration || *duration <= Duration())
+    throw BadInput("{} must be a duration such as 30s or 15m, not {}", option, quote(text));
+  return *duration;
+}
+
+std::vector<Placement> staff(Launch& launch, const nn::DeviceChoice& devices) {
+  const Job& job = launch.job;
+  const bool trains = launch.purpose == ps::Charter::Purpose::kTrain;
+  launch.trainers = trains ? count_trainers(job.cluster, devices.cuda_indices) : 0;
+  launch.evaluators = count_evaluators(job, devices.cuda_indices);
+  if (trains && !devices.cuda_indices.empty()) nn::check_gpu_job(job, devices.cuda_indices);
+  if (launch.evaluators == 0) launch.eval_splits.clear();
+  return place_roles(job.cluster, launch.trainers, launch.evaluators, devices.cuda_indices, available_cores());
+}
+
+void throw_if_failed(const LaunchOutcome& outcome, const std::string& advice) {
+  if (outcome.exit_status == 2) throw BadInput("{}", StatusText(outcome.summary).detail());
+  if (outcome.exit_status == 1) throw Error("{}{}", StatusText(outcome.summary).detail(), advice);
+}
+
+}  // namespace cistern::cli

@@ -1,0 +1,27 @@
+#include <unistd.h>
+
+#include "deploy/cli/commands/support.h"
+#include "deploy/cli/run_folder.h"
+#include "deploy/cli/status_text.h"
+
+namespace cistern::cli {
+
+int train(const Arguments& arguments) {
+  Launch launch{.job = load_job(arguments.target, arguments.overrides)};
+  const RunOptions run{arguments.out, arguments.resume, arguments.overwrite, arguments.init_from};
+  check_run_folder(run);
+  const nn::DeviceChoice devices = nn::choose_devices(arguments.devices);
+  std::string overview = plan(launch);
+  const std::vector<Placement> roles = staff(launch, devices);
+  overview += fmt::format("devices: {}\nservers: {}, trainers: {}, evaluators: {}\n", devices.description,
+                          launch.job.cluster.servers, launch.trainers, launch.evaluators);
+  write_all(STDERR_FILENO, overview);
+
+  const Descriptor lock = open_run_folder(run, launch, describe_run(arguments, launch.job) + overview);
+  const LaunchOutcome outcome = run_locally(launch, {.roles = roles, .folder_lock = lock.number()});
+  throw_if_failed(outcome, fmt::format("\nthe log is {}/train.log", launch.run_folder));
+  print_result(StatusText(outcome.summary).outcome() + fmt::format("run folder: {}\n", launch.run_folder));
+  return outcome.exit_status;
+}
+
+}  // namespace cistern::cli

@@ -1,0 +1,169 @@
+#include "deploy/cli/launch.h"
+
+#include <capnp/message.h>
+#include <capnp/serialize.h>
+
+#include <algorithm>
+
+#include "common/data/dataset.h"
+#include "common/nn/model.h"
+#include "evaluator/metrics/metric_set.h"
+#include "ps/client/link.h"
+#include "ps/client/wire_lists.h"
+#include "ps/coordinator/checkpoint_shelf.h"
+#include "schema/launch.capnp.h"
+
+namespace cistern::cli {
+namespace {
+
+using Purpose = ps::Charter::Purpose;
+
+class MetricScoreboard : public ps::Scoreboard {
+ public:
+  explicit MetricScoreboard(const std::vector<std::string>& names) : metrics_(names) {}
+
+  void merge(const std::string& state) override { metrics_.merge(state); }
+  uint64_t samples() const override { return metrics_.samples(); }
+  ps::Metrics results() const override { return metrics_.results(); }
+
+ private:
+  eval::MetricSet metrics_;
+};
+
+std::vector<ps::DataSplit> take_splits(data::Plan& plan) {
+  std::vector<ps::DataSplit> splits;
+  splits.reserve(plan.splits.size());
+  for (data::Split& split : plan.splits) splits.push_back({split.rows, std::move(split.locator)});
+  return splits;
+}
+
+std::string describe(const char* use, const data::Plan& plan) {
+  return fmt::format("{} data: {} rows in {} file{}, {} splits\n", use, format_count(plan.rows),
+                     format_count(plan.files), plan.files == 1 ? "" : "s", format_count(plan.splits.size()));
+}
+
+bool has_table(const ps::Charter& charter, const std::string& name) {
+  return std::any_of(charter.tables.begin(), charter.tables.end(),
+                     [&](const TableSpec& table) { return table.name == name; });
+}
+
+// A run that goes on keeps the tables that clients added, and its best score.
+void continue_from(const ps::Manifest& manifest, const std::string& run_folder, ps::Charter& charter) {
+  charter.progress = manifest.progress;
+  for (const TableSpec& stored : manifest.tables) {
+    if (!has_table(charter, stored.name)) charter.tables.push_back(stored);
+  }
+  const auto checkpoints = ps::find_checkpoints(run_folder);
+  if (const auto* best = ps::best_of(checkpoints, charter.ranking)) charter.best = best->evaluation;
+}
+
+void write_splits(const std::vector<ps::DataSplit>& splits, capnp::List<wire::DataSplit>::Builder out) {
+  ps::write_list(splits, out, [](const ps::DataSplit& split, auto element) {
+    element.setRows(split.rows);
+    element.setLocator(ps::as_data(split.locator));
+  });
+}
+
+std::vector<ps::DataSplit> read_splits(capnp::List<wire::DataSplit>::Reader in) {
+  return ps::read_list(in, [](auto split) {
+    return ps::DataSplit{split.getRows(), ps::as_string(split.getLocator())};
+  });
+}
+
+}  // namespace
+
+std::string plan(Launch& launch) {
+  const Job& job = launch.job;
+  std::string description = nn::plan_model(job).summary;
+  if (!description.ends_with('\n')) description += '\n';
+  const eval::MetricSet known_metrics(job.evaluation.metrics);
+  if (launch.purpose == Purpose::kTrain) {
+    data::Plan train = data::plan_data(job.data, job.data.train, {.batch_size = job.train.batch_size});
+    description += describe("training", train);
+    launch.data_fingerprint = train.fingerprint;
+    launch.train_splits = take_splits(train);
+  }
+  if (!job.data.eval.empty()) {
+    data::Plan eval = data::plan_data(job.data, job.data.eval,
+                                      {.batch_size = job.train.batch_size, .max_rows = job.evaluation.max_samples});
+    description += describe("evaluation", eval);
+    launch.eval_splits = take_splits(eval);
+  }
+  return description;
+}
+
+ps::Ranking ranking_of(const Job& job) {
+  const std::string& metric = job.evaluation.metrics.at(0);
+  return {metric, eval::higher_is_better(metric)};
+}
+
+ps::Charter make_charter(const Launch& launch) {
+  const Job& job = launch.job;
+  ps::Charter charter{
+      .purpose = launch.purpose,
+      .name = job.name,
+      .train = job.train,
+      .evaluation = job.evaluation,
+      .checkpoint = job.checkpoint,
+      .cluster = job.cluster,
+      .shuffle = job.data.shuffle,
+      .saves = launch.saves,
+      .train_splits = launch.train_splits,
+      .eval_splits = launch.eval_splits,
+      .data_fingerprint = launch.data_fingerprint,
+      .make_scoreboard = [names = job.evaluation.metrics] { return std::make_unique<MetricScoreboard>(names); },
+      .ranking = ranking_of(job),
+      .restore_from = launch.restore_from,
+      .incarnation = ps::identify(ps::Role::kClient).token | 1,
+      .awaited_trainers = launch.trainers,
+      .awaited_evaluators = launch.evaluators};
+  if (launch.purpose != Purpose::kServe) {
+    charter.job_text = to_yaml(job);
+    const nn::ModelPlan model = nn::plan_model(job);
+    charter.tables = model.tables;
+    charter.tables.insert(charter.tables.end(), model.tensors.begin(), model.tensors.end());
+  }
+  if (launch.restore_from.empty()) return charter;
+  const ps::Manifest manifest = ps::read_manifest(launch.restore_from);
+  if (launch.restore_progress) continue_from(manifest, launch.run_folder, charter);
+  for (size_t id = 0; id < manifest.tables.size(); ++id) {
+    const TableSpec& stored = manifest.tables[id];
+    if (!stored.is_dense() && has_table(charter, stored.name)) charter.restored_rows += manifest.rows.at(id);
+  }
+  return charter;
+}
+
+std::string serialize(const Launch& launch) {
+  capnp::MallocMessageBuilder builder;
+  auto out = builder.initRoot<wire::Launch>();
+  out.setPurpose(static_cast<uint8_t>(launch.purpose));
+  out.setJob(to_yaml(launch.job));
+  out.setRunFolder(launch.run_folder);
+  write_splits(launch.train_splits, out.initTrainSplits(launch.train_splits.size()));
+  write_splits(launch.eval_splits, out.initEvalSplits(launch.eval_splits.size()));
+  out.setDataFingerprint(launch.data_fingerprint);
+  out.setRestoreFrom(launch.restore_from);
+  out.setRestoreProgress(launch.restore_progress);
+  out.setSaves(launch.saves);
+  out.setTrainers(launch.trainers);
+  out.setEvaluators(launch.evaluators);
+  return ps::as_string(capnp::messageToFlatArray(builder).asBytes());
+}
+
+Launch read_launch(int descriptor) {
+  capnp::StreamFdMessageReader reader(descriptor, {.traversalLimitInWords = 64 * kGiB / sizeof(capnp::word)});
+  const auto in = reader.getRoot<wire::Launch>();
+  return {.purpose = ps::read_enum(in.getPurpose(), Purpose::kEvaluate),
+          .job = parse_job(in.getJob(), "the launcher's job"),
+          .run_folder = in.getRunFolder(),
+          .train_splits = read_splits(in.getTrainSplits()),
+          .eval_splits = read_splits(in.getEvalSplits()),
+          .data_fingerprint = in.getDataFingerprint(),
+          .restore_from = in.getRestoreFrom(),
+          .restore_progress = in.getRestoreProgress(),
+          .saves = in.getSaves(),
+          .trainers = in.getTrainers(),
+          .evaluators = in.getEvaluators()};
+}
+
+}  // namespace cistern::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ps/coordinator/charter.h"
+
+namespace cistern::cli {
+
+/// What is found out about a run before its coordinator starts.
+struct Launch {
+  ps::Charter::Purpose purpose = ps::Charter::Purpose::kTrain;
+  Job job;  ///< For a service with no job, only its cluster and checkpoint settings count.
+  std::string run_folder;
+  std::vector<ps::DataSplit> train_splits;
+  std::vector<ps::DataSplit> eval_splits;
+  uint64_t data_fingerprint = 0;
+  std::string restore_from;  ///< A checkpoint's folder, or "".
+  bool restore_progress = false;
+  bool saves = true;
+  uint32_t trainers = 0;  ///< Those that the launcher starts, and so the coordinator waits for.
+  uint32_t evaluators = 0;
+};
+
+/// Checks the job's model and cuts its data into splits. Returns lines about both, for people. Throws BadInput.
+std::string plan(Launch& launch);
+
+ps::Ranking ranking_of(const Job& job);
+
+/// Reads the checkpoint's manifest, if there is one. Throws Error.
+ps::Charter make_charter(const Launch& launch);
+
+std::string serialize(const Launch& launch);
+Launch read_launch(int descriptor);
+
+}  // namespace cistern::cli

@@ -1,0 +1,108 @@
+#include "deploy/cli/run_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <array>
+#include <ctime>
+#include <filesystem>
+#include <thread>
+
+#include "common/base/log.h"
+#include "deploy/cli/checkpoint_choice.h"
+
+namespace cistern::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kLockFile = "/.lock";
+
+Descriptor lock_folder(const std::string& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) throw BadInput("cannot create the run folder {}: {}", folder, error.message());
+  auto lock = Descriptor::open(folder + kLockFile, O_RDWR | O_CREAT);
+  if (!lock) throw BadInput("cannot write to the run folder {}: {}", folder, last_system_error());
+  // `cistern status` takes the lock for an instant, and a killed job's coordinator for a moment longer than it.
+  for (int attempt = 0; ::flock(lock.number(), LOCK_EX | LOCK_NB) != 0; ++attempt) {
+    if (errno != EWOULDBLOCK) throw BadInput("cannot lock the run folder {}: {}", folder, last_system_error());
+    if (attempt == 50) throw BadInput("another job is writing to {}; stop it, or choose another --out", folder);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return lock;
+}
+
+std::string timestamp() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%Y%m%d-%H%M%S", ::localtime_r(&now, &parts));
+  return text.data();
+}
+
+// The user's own job file may be the one in the run folder.
+void set_aside(const std::string& folder, const std::string& stem, const std::string& extension) {
+  const std::string path = fmt::format("{}/{}{}", folder, stem, extension);
+  if (fs::exists(path)) fs::rename(path, unused_name(fmt::format("{}/{}-{}", folder, stem, timestamp()), extension));
+}
+
+void write_job(const std::string& folder, const std::string& text) {
+  const std::string path = folder + "/job.yaml";
+  if (fs::exists(path) && read_file(path, kGiB) != text) set_aside(folder, "job", ".yaml");
+  write_file_atomically(path, text);
+}
+
+}  // namespace
+
+void check_run_folder(const RunOptions& options) {
+  if (options.out.empty()) throw BadInput("--out must name a folder");
+  if (options.resume && options.overwrite) throw BadInput("give --resume or --overwrite, not both");
+  std::error_code unrelated;
+  if (!options.init_from.empty() && options.overwrite) {
+    const std::string source = fs::weakly_canonical(options.init_from, unrelated).string() + "/";
+    if (source.starts_with(fs::weakly_canonical(options.out + "/checkpoints", unrelated).string() + "/") ||
+        fs::equivalent(options.init_from, options.out, unrelated)) {
+      throw BadInput("--overwrite would delete what --init-from names; choose another --out");
+    }
+  }
+  if (!options.resume && !options.overwrite && !ps::find_checkpoints(options.out).empty()) {
+    throw BadInput(
+        "{} holds checkpoints; add --resume to go on from them, --overwrite to delete them, or choose another --out",
+        options.out);
+  }
+}
+
+Descriptor open_run_folder(const RunOptions& options, Launch& launch, const std::string& header) {
+  const bool resumes = options.resume && !ps::find_checkpoints(options.out).empty();
+  std::string origin = resumes || options.init_from.empty() ? "" : choose_warm_start(options.init_from, launch);
+  Descriptor lock = lock_folder(options.out);
+  check_run_folder(options);
+  const std::string folder = launch.run_folder = fs::canonical(options.out);
+
+  std::string kept_metrics;
+  if (resumes) {
+    const uint64_t step = choose_resumption(launch);
+    origin = fmt::format("resuming at step {} from {}\n", step, launch.restore_from);
+    const std::string metrics = folder + "/metrics.jsonl";
+    if (fs::exists(metrics)) kept_metrics = ps::records_through(read_file(metrics, 4 * kGiB), step);
+  } else if (options.resume) {
+    log::warning("{} holds no checkpoint to resume from, so the run starts at step 0", folder);
+  } else {
+    for (const auto& checkpoint : ps::find_checkpoints(folder)) ps::discard(checkpoint.folder);
+  }
+  for (const char* stale : {"/summary.json", kAddressFile, kWorkFolder}) fs::remove_all(folder + stale);
+  write_file_atomically(folder + "/metrics.jsonl", kept_metrics);
+  if (launch.purpose != ps::Charter::Purpose::kServe) write_job(folder, to_yaml(launch.job));
+  set_aside(folder, "train", ".log");
+  write_file_atomically(folder + "/train.log", header + origin);
+  write_all(2, origin);
+  return lock;
+}
+
+bool is_running(const std::string& run_folder) {
+  const auto lock = Descriptor::open(run_folder + kLockFile, O_RDONLY);
+  return lock && ::flock(lock.number(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+}  // namespace cistern::cli

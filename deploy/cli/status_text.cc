@@ -1,0 +1,133 @@
+#include "deploy/cli/status_text.h"
+
+#include <nlohmann/json.hpp>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+
+namespace cistern::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename T>
+T field(const Json& json, const char* name) {
+  const auto found = json.find(name);
+  return found == json.end() || found->is_null() ? T() : found->get<T>();
+}
+
+std::string count(const Json& json, const char* name) {
+  return format_count(static_cast<uint64_t>(field<double>(json, name)));
+}
+
+std::string scores(const Json& evaluation) {
+  if (evaluation.is_null()) return "none yet";
+  std::vector<std::string> parts;
+  for (const auto& [name, value] : evaluation.items()) {
+    if (name == "step" || name == "samples" || name == "unseen_key_share") continue;
+    parts.push_back(name + (value.is_null() ? " undefined" : fmt::format(" {:.4f}", value.get<double>())));
+  }
+  return fmt::format("{} (step {}, {} examples)", join(parts), count(evaluation, "step"), count(evaluation, "samples"));
+}
+
+std::string pace(const Json& json) {
+  const auto state = field<std::string>(json, "state");
+  if (state != "training") return state;
+  std::string text = count(json, "samples_per_second") + " samples/s";
+  if (!field<Json>(json, "loss").is_null()) text += fmt::format(", loss {:.4f}", field<double>(json, "loss"));
+  if (!field<Json>(json, "seconds_left").is_null()) {
+    text += ", " + format_duration(from_seconds(std::min(field<double>(json, "seconds_left"), 1e9))) + " left";
+  }
+  return text;
+}
+
+std::string member_line(const Json& member) {
+  std::string note = field<std::string>(member, "device");
+  if (member.contains("batches")) note += ", " + count(member, "batches") + " batches";
+  if (member.contains("rows")) {
+    note = fmt::format("{}, {} rows, {}, {} keys served", field<std::string>(member, "address"), count(member, "rows"),
+                       format_bytes(field<uint64_t>(member, "memory_bytes")), count(member, "keys_served"));
+  }
+  return fmt::format("{:<13} {:<9} pid {} on {}  {}\n", field<std::string>(member, "name"),
+                     field<std::string>(member, "state"), field<uint64_t>(member, "pid"),
+                     field<std::string>(member, "host"), note);
+}
+
+}  // namespace
+
+StatusText::StatusText(const std::string& json) : json_(std::make_unique<Json>(Json::parse(json, nullptr, false))) {
+  Json& read = *json_;
+  if (!read.is_object()) throw Error("{} is not a job's status", quote(json));
+  if (!read.contains("status")) return;
+  read["state"] = read["status"];
+  read["step"] = field<uint64_t>(read, "steps");
+  read["detail"] = field<std::string>(read, "reason");
+}
+
+StatusText::~StatusText() = default;
+
+bool StatusText::is_over() const {
+  const auto state = field<std::string>(*json_, "state");
+  return state == "succeeded" || state == "stopped" || state == "failed";
+}
+
+std::string StatusText::detail() const { return field<std::string>(*json_, "detail"); }
+
+std::string StatusText::progress() const {
+  const std::string total = field<uint64_t>(*json_, "total_steps") == 0 ? "" : " of " + count(*json_, "total_steps");
+  return fmt::format("step {}{}: {}", count(*json_, "step"), total, detail().empty() ? pace(*json_) : detail());
+}
+
+std::string StatusText::bar(size_t width) const {
+  constexpr size_t kCells = 16;
+  const double share =
+      std::min(field<double>(*json_, "step") / std::max(field<double>(*json_, "total_steps"), 1.0), 1.0);
+  const std::string filled(static_cast<size_t>(share * kCells), '#');
+  const std::string line =
+      fmt::format("{:3.0f}% [{:.<{}}] step {}, {}", 100 * share, filled, kCells, count(*json_, "step"), pace(*json_));
+  return line.substr(0, width);
+}
+
+std::string StatusText::evaluation() const {
+  const auto evaluation = field<Json>(*json_, "eval");
+  return evaluation.is_null() ? "" : "evaluation: " + scores(evaluation);
+}
+
+std::string StatusText::outcome() const {
+  const Json& json = *json_;
+  std::string text =
+      fmt::format("{}: {} steps, {} samples, {} samples/s, {} rows, {}\n", field<std::string>(json, "state"),
+                  count(json, "step"), count(json, "samples"), count(json, "samples_per_second"), count(json, "rows"),
+                  format_duration(from_seconds(field<double>(json, "seconds"))));
+  if (field<uint64_t>(json, "skipped_batches") > 0) {
+    text += fmt::format("skipped: {} batches whose gradients were not finite\n", count(json, "skipped_batches"));
+  }
+  return text + fmt::format("last evaluation: {}\nbest evaluation: {}\n", scores(field<Json>(json, "eval")),
+                            scores(field<Json>(json, "best")));
+}
+
+std::string StatusText::report() const {
+  std::string text = is_over() ? (detail().empty() ? "" : detail() + "\n") : progress() + "\n";
+  text += outcome();
+  for (const Json& member : field<Json>(*json_, "members")) text += member_line(member);
+  return text;
+}
+
+std::string StatusText::as_status() const { return json_->dump(); }
+
+std::string StatusText::as_summary(const std::string& state, const std::string& reason) const {
+  Json summary{{"name", field<std::string>(*json_, "name")},
+               {"status", state},
+               {"reason", reason},
+               {"steps", field<uint64_t>(*json_, "step")}};
+  for (const char* name : {"samples", "rows"}) summary[name] = field<uint64_t>(*json_, name);
+  for (const char* name : {"seconds", "samples_per_second"}) summary[name] = field<double>(*json_, name);
+  for (const char* name : {"eval", "best", "checkpoint"}) summary[name] = field<Json>(*json_, name);
+  summary["members"] = Json::array();
+  return summary.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string StatusText::part(const std::string& name) const { return field<Json>(*json_, name.c_str()).dump(); }
+
+}  // namespace cistern::cli

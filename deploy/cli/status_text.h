@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+namespace cistern::cli {
+
+/// A coordinator's status or a run's summary, put into words.
+class StatusText {
+ public:
+  /// Throws Error if `json` is neither.
+  explicit StatusText(const std::string& json);
+  ~StatusText();
+
+  bool is_over() const;
+  /// What the job waits for, or why it ended early.
+  std::string detail() const;
+
+  /// One line each; `evaluation` is "" before the first.
+  std::string progress() const;
+  std::string bar(size_t width) const;
+  std::string evaluation() const;
+
+  /// Several lines: how the run went, and that with its members.
+  std::string outcome() const;
+  std::string report() const;
+
+  /// As `cistern status --json` prints it.
+  std::string as_status() const;
+  /// As summary.json holds it, for a run that ended without its coordinator.
+  std::string as_summary(const std::string& state, const std::string& reason) const;
+  /// One of its objects, such as "eval", as JSON; "null" if it has none.
+  std::string part(const std::string& name) const;
+
+ private:
+  std::unique_ptr<nlohmann::ordered_json> json_;
+};
+
+}  // namespace cistern::cli
