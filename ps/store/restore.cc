@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <functional>
+#include <list>
 #include <map>
 
 #include "common/base/error.h"
@@ -64,6 +65,25 @@ class Restorer {
       if (!stream_shard(*place.source, *place.shard, reader, take)) return false;
     }
     return true;
+  }
+
+  /// If one part holds just our shards and tables, as we would store them: takes its counts, and returns it.
+  const Source* take_whole_part() {
+    if (!progress_ || sources_.size() != 1) return nullptr;
+    const Source& source = sources_.front();
+    if (source.part.shards.size() != places_.size() || source.tables.size() != memory_.tables.size()) return nullptr;
+    bool expires = false;
+    for (TableId table = 0; table < source.tables.size(); ++table) {
+      const Table& ours = memory_.tables[table];
+      if (source.declared_as[table] != table || source.tables[table].spec.retention != ours.spec.retention)
+        return nullptr;
+      expires |= static_cast<bool>(ours.expiry);
+      for (const Part::Shard& shard : source.part.shards) {
+        memory_.census.at(table, shard.id) = {shard.steps[table], shard.updates[table], shard.rows[table]};
+      }
+    }
+    if (expires) stream([](const Record&) { return true; });  // Counts the rows by age.
+    return &source;
   }
 
   void take_ledgers(std::vector<Ledger>& ledgers) const {
@@ -179,22 +199,22 @@ bool restore_to_memory(Restorer& restorer, Memory& memory, uint64_t limit) {
   return fits;
 }
 
-void restore_to_disk(Restorer& restorer, Memory& memory, Tier& tier) {
+View restore_to_disk(Restorer& restorer, Database& database) {
+  if (const Source* whole = restorer.take_whole_part()) return database.start_as(whole->folder, whole->part.files);
   RecordBatch batch;
   RowId last;
   restorer.stream([&](const Record& record) {
     // Tables may have new numbers, which changes the order among records with one tag: those stay in one batch.
     if (batch.bytes() > kMiB && (record.id.tag != last.tag || record.id.shard != last.shard)) {
-      tier.database.append(batch);
+      database.append(batch);
       batch = {};
     }
     batch.add(record);
     last = record.id;
     return true;
   });
-  tier.database.append(batch);
-  tier.write_back.start_from(tier.database.commit());
-  memory.complete = false;
+  database.append(batch);
+  return database.commit();
 }
 
 }  // namespace
@@ -204,7 +224,10 @@ void restore_checkpoint(const std::string& folder, bool progress, Memory& memory
   if (memory.epoch != 1 || memory.dirty() || !memory.complete)
     throw Error("cannot load {} into a store that is in use", folder);
   Restorer restorer(folder, progress, memory);
-  if (!restore_to_memory(restorer, memory, tier.shares.rows)) restore_to_disk(restorer, memory, tier);
+  if (!restore_to_memory(restorer, memory, tier.shares.rows)) {
+    tier.write_back.start_from(restore_to_disk(restorer, tier.database));
+    memory.complete = false;
+  }
   if (progress) restorer.take_ledgers(ledgers);
 }
 

@@ -13,7 +13,7 @@
 
 #include "common/base/error.h"
 #include "common/base/files.h"
-#include "ps/store/disk/rocksdb_options.h"
+#include "ps/store/disk/rocksdb_setup.h"
 
 namespace cistern::ps {
 namespace {
@@ -67,20 +67,6 @@ void remove_quietly(const std::string& path) {
   std::filesystem::remove_all(path, ignored);
 }
 
-// RocksDB 11 opens into a unique_ptr, and earlier versions into a pointer.
-template <typename Open>
-std::unique_ptr<rocksdb::DB> open_with(const std::string& folder, Open open) {
-  std::unique_ptr<rocksdb::DB> db;
-#if ROCKSDB_MAJOR >= 11
-  require(open(&db), "open the database in", folder);
-#else
-  rocksdb::DB* opened = nullptr;
-  require(open(&opened), "open the database in", folder);
-  db.reset(opened);
-#endif
-  return db;
-}
-
 }  // namespace
 
 Capture::~Capture() { remove_quietly(folder); }
@@ -110,19 +96,27 @@ struct Database::State {
     return value;
   }
 
-  void open() {
-    if (db) return;
+  void make_folder() {
     if (data_dir.empty()) data_dir = temporary.emplace().path();
     folder = data_dir + "/rows";
     remove_quietly(folder);  // What a killed server left.
-    DurableFiles(file_system).create_folder(folder);
+    DurableFiles(file_system).create_folder(folder + "/db");
+  }
+
+  void open() {
+    if (db) return;
+    make_folder();
+    open_folder();
+  }
+
+  void open_folder() {
     env = rocksdb::NewCompositeEnv(file_system);
     options = row_options(cache);
     options.env = env.get();
     options.create_if_missing = true;
     options.use_direct_reads = options.use_direct_io_for_flush_and_compaction = direct_io;
     options.compaction_filter_factory = filters;
-    db = open_with(folder, [&](auto* out) { return rocksdb::DB::Open(options, folder + "/db", out); });
+    db = open_database(options, folder + "/db", false);
     is_open = true;
   }
 
@@ -174,6 +168,18 @@ Database::~Database() {
   state_->writer.reset();
   state_->db.reset();
   if (!state_->folder.empty()) remove_quietly(state_->folder);
+}
+
+View Database::start_as(const std::string& part_folder, const std::vector<StoredFile>& files) {
+  state_->make_folder();
+  const DurableFiles disk(state_->file_system);
+  for (const StoredFile& file : files) {
+    const std::string from = fmt::format("{}/{}", part_folder, file.name);
+    const std::string to = fmt::format("{}/db/{}", state_->folder, file.name);
+    if (!file.name.ends_with(".sst") || !disk.link(from, to)) disk.copy(from, to, file);
+  }
+  state_->open_folder();
+  return commit();
 }
 
 void Database::append(RecordBatch& batch) {
@@ -283,7 +289,7 @@ struct PartReader::State {
 
 PartReader::PartReader(const std::string& folder) : state_(std::make_unique<State>(State{folder})) {
   const rocksdb::Options options = row_options(rocksdb::NewLRUCache(4 * kMiB, 0));
-  state_->db = open_with(folder, [&](auto* out) { return rocksdb::DB::OpenForReadOnly(options, folder, out); });
+  state_->db = open_database(options, folder, true);
 }
 
 PartReader::~PartReader() = default;

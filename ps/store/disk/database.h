@@ -38,6 +38,10 @@ class Database {
   Database(const StoreOptions& options, uint64_t cache_bytes);
   ~Database();
 
+  /// Starts as the database of a checkpoint's part, sharing its sorted files where the file system can.
+  /// Only before any other write.
+  View start_as(const std::string& part_folder, const std::vector<StoredFile>& files);
+
   /// Adds to the next sorted file. The batch must follow all earlier ones; it need not be sorted.
   void append(RecordBatch& batch);
   /// Makes that file part of the database, after waiting for compaction if that is far behind.

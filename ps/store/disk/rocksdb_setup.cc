@@ -1,9 +1,11 @@
-#include "ps/store/disk/rocksdb_options.h"
+#include "ps/store/disk/rocksdb_setup.h"
 
 #include <rocksdb/file_checksum.h>
 #include <rocksdb/file_system.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/table.h>
+
+#include <utility>
 
 #include "common/base/units.h"
 #include "ps/store/disk/durable_files.h"
@@ -116,9 +118,21 @@ rocksdb::Options row_options(const std::shared_ptr<rocksdb::Cache>& cache) {
   options.max_open_files = 512;
   options.max_file_opening_threads = 1;
   options.allow_fallocate = false;
+  options.db_host_id = "";
   options.info_log = std::make_shared<SilentLogger>();
   options.stats_dump_period_sec = options.stats_persist_period_sec = 0;
   return options;
+}
+
+std::unique_ptr<rocksdb::DB> open_database(const rocksdb::Options& options, const std::string& folder, bool read_only) {
+#if ROCKSDB_MAJOR >= 11
+  std::unique_ptr<rocksdb::DB> db;
+#else
+  rocksdb::DB* db = nullptr;
+#endif
+  require(read_only ? rocksdb::DB::OpenForReadOnly(options, folder, &db) : rocksdb::DB::Open(options, folder, &db),
+          "open the database in", folder);
+  return std::unique_ptr<rocksdb::DB>{std::exchange(db, nullptr)};
 }
 
 std::shared_ptr<rocksdb::FileSystem> without_syncs(const std::shared_ptr<rocksdb::FileSystem>& file_system) {
