@@ -36,6 +36,9 @@ class Data:
             self.keys += len(encoded.dictionary)
         self.ids = torch.from_numpy(np.stack(slots, axis=1))
 
+    def move(self, device: torch.device) -> None:
+        self.labels, self.dense, self.ids = self.labels.to(device), self.dense.to(device), self.ids.to(device)
+
 
 class Dropout(nn.Module):
     """Draws 16 bits for each value, which on a CPU is several times as fast as nn.Dropout."""
@@ -61,7 +64,8 @@ class DeepAndCross(nn.Module):
         for units in config["mlp"]:
             self.mlp.extend([nn.Linear(top, units), nn.ReLU(inplace=True)])
             if config["dropout"]:
-                self.mlp.append(Dropout(config["dropout"]))
+                on_cpu = self.mlp[0].weight.is_cpu
+                self.mlp.append((Dropout if on_cpu else nn.Dropout)(config["dropout"]))
             top = units
         self.output = nn.Linear(top + (width if self.cross else 0), 1)
 
@@ -106,6 +110,7 @@ def train(path: Path, steps: int, warmup_steps: int) -> dict:
     data = Data(path.parent, job["data"], steps * batch_size)
     if len(data.labels) < steps * batch_size:
         raise SystemExit(f"error: {path} has too few rows for {steps} steps")
+    data.move(torch.empty(0).device)
 
     torch.manual_seed(job["train"]["seed"])
     rows = Rows(data.keys, dim, job["sparse_optimizer"]["lr"])
@@ -133,11 +138,15 @@ def main() -> None:
     parser.add_argument("job", type=Path)
     parser.add_argument("--max-steps", type=int, required=True)
     parser.add_argument("--warmup-steps", type=int, required=True, help="steps that are left out of the figures")
+    parser.add_argument("--device", default="cpu", help="such as cuda:0, which then holds the data and the rows too")
     arguments = parser.parse_args()
     if not 0 <= arguments.warmup_steps < arguments.max_steps:
         parser.error("--warmup-steps must be at least 0 and below --max-steps")
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     torch.set_flush_denormal(True)
+    if arguments.device != "cpu":
+        torch.set_default_device(arguments.device)
+        torch.set_float32_matmul_precision("high")
     print(json.dumps(train(arguments.job, arguments.max_steps, arguments.warmup_steps)))
 
 

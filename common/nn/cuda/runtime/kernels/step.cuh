@@ -5,7 +5,7 @@
 /// The kernels that belong to no layer.
 namespace cistern::nn::cuda::kernels {
 
-__global__ void mark_progress(uint32_t* progress, uint32_t value) { *progress = value; }
+__global__ void mark_progress(volatile uint32_t* progress, uint32_t value) { *progress = value; }
 
 __global__ void log_loss_rows(Matrix logits, const float* labels, float scale, Matrix gradient, float* losses) {
   const Cell cell = this_cell();
