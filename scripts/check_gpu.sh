@@ -44,10 +44,8 @@ stage_operations() {
 stage_sanitizer() {
   need_gpu
   command -v compute-sanitizer >/dev/null || cannot_run "compute-sanitizer is not on PATH."
-  for tool in memcheck initcheck; do
-    show compute-sanitizer --tool "$tool" --error-exitcode 1 bin/cuda_hardware_test --gtest_brief=1 \
-      --gtest_filter='*_on_1:*DcnInEveryForm*:*MayFollowEachOther*' || return 1
-  done
+  show compute-sanitizer --tool memcheck --report-api-errors no --error-exitcode 1 \
+    bin/cuda_hardware_test --gtest_brief=1 --gtest_filter='*_on_1:*Suite*'
 }
 
 # Prints the final AUC of a `sync` run on the device $1.

@@ -1,2 +1,3 @@
-cistern_test(cuda_hardware LIBRARIES cistern_gpu_comparisons cistern_nn_suites cistern_nn)
+find_package(CUDAToolkit REQUIRED)
+cistern_test(cuda_hardware LIBRARIES cistern_gpu_comparisons cistern_nn_suites cistern_nn CUDA::toolkit)
 set_tests_properties(cuda_hardware cuda_hardware_long PROPERTIES SKIP_RETURN_CODE 77)
