@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/job/table_spec.h"
@@ -22,7 +23,7 @@ using Ticket = uint64_t;
 
 struct StoreOptions {
   uint32_t shard_count = 64;
-  std::vector<ShardId> shards;  ///< Those that this store holds.
+  std::vector<ShardId> shards;  ///< Those that this store holds at first; there may be none.
   uint64_t seed = 1;
   size_t workers = 1;  ///< Each shard is owned by one. No result depends on their number.
   uint64_t memory_budget = 4 * kGiB;
@@ -74,6 +75,12 @@ struct CheckpointOutcome {
   uint64_t new_bytes = 0;  ///< Those in files that this store's last checkpoints do not have.
 };
 
+/// A piece of a shard on its way to another store.
+struct ShardChunk {
+  std::string bytes;  ///< About 1 MiB at most.
+  std::string next;   ///< The cursor of the next piece; "" after the last.
+};
+
 /// A server's shards: tables, optimizer state, ledgers and snapshots. Knows no network.
 /// One thread calls it. A call returns when the shards' workers are done, so calls take effect in order.
 /// `read` and `apply` wait for the disk if they must, and throw Error, having changed nothing, if it fails.
@@ -117,7 +124,7 @@ class Store {
   /// Why `apply` would wait for the disk now, or "". If it would, ask again after the next `poll`.
   std::string pressure();
 
-  /// Freezes a view of every shard, in a time that does not depend on the number of rows. At most 2 are held.
+  /// Freezes a view of every shard, in a time that does not depend on the number of rows. At most 3 are held.
   void pin(SnapshotId snapshot);
   /// Not while its checkpoint is being written.
   void release(SnapshotId snapshot);
@@ -125,11 +132,27 @@ class Store {
   /// Starts writing a pinned snapshot, in the background, as one part of a checkpoint: the new folder `part_folder`.
   /// One is written at a time, in the order of their pins. It shares unchanged files with the last ones.
   void start_checkpoint(SnapshotId snapshot, const std::string& part_folder);
+  /// The same for some of the shards. It fails if one of them is dropped before its rows are on disk.
+  void start_checkpoint(SnapshotId snapshot, const std::string& part_folder, std::span<const ShardId> shards);
+
+  /// Starts to hold a shard, with no rows and a blank ledger. Earlier pins do not have it.
+  void add_shard(ShardId shard);
+  /// Forgets a shard at once, also at every pin. Its memory and disk space come back over later calls.
+  void drop_shard(ShardId shard);
+
+  /// The piece of a pinned shard at `cursor`, which is "" for the first. With rows on disk it may return nothing:
+  /// then ask again after the next `poll`. Throws Error if the disk fails.
+  std::optional<ShardChunk> export_shard(SnapshotId snapshot, ShardId shard, const std::string& cursor);
+  /// Takes a shard's pieces in order, after `add_shard` and before any update to it. The source's tables must be the
+  /// first of ours. Waits as `apply` does. Throws Error, having changed nothing, for a piece that does not fit.
+  void import_shard(ShardId shard, std::string_view bytes);
 
   /// Advances background work by a bounded amount. Call it after each `wake`. Returns a checkpoint's outcome once.
   std::optional<CheckpointOutcome> poll();
 
   StoreStats stats() const;
+  /// Counts the rows of these shards only.
+  StoreStats stats(std::span<const ShardId> shards) const;
 
  private:
   struct State;
