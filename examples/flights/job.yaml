@@ -7,7 +7,6 @@ data:
   dense: [origin_late, carrier_late, humidity, wind, rain, visibility]
   sparse: [weekday, hour, carrier, flight, plane, origin, dest]
 model: {type: dcn, embedding_dim: 8, cross_layers: 2, mlp: [128, 64]}
-optimizer: {type: adam, lr: 0.003}
-sparse_optimizer: {type: adam, lr: 0.0003}
-train: {batch_size: 512, epochs: 2}
+optimizer: {type: adam, lr: 0.001}
+train: {batch_size: 1024, epochs: 1}
 cluster: {servers: 2, trainers: 2, evaluators: 2}
