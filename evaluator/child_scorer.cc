@@ -45,16 +45,24 @@ class ChildScorer : public Scorer {
   explicit ChildScorer(std::vector<std::string> arguments) : arguments_(std::move(arguments)) {}
 
   ps::EvaluatorReport score(const ps::Directive& directive) override {
-    start();
+    if (!start(directive.view->epoch)) return {};
     const auto answer =
         write_message(requests_.number(), to_message(directive)) ? read_message(results_.number()) : std::nullopt;
     if (!answer) {
       const std::lock_guard lock(mutex_);
-      throw Error("the process that scores on the GPU {}", child_->wait().describe());
+      const Exit exit = child_->wait();
+      if (directive.view->epoch != epoch_) return {};
+      throw Error("the process that scores on the GPU {}", exit.describe());
     }
     const ps::Heartbeat result = ps::read_heartbeat(*answer);
     if (result.blame != ps::Blame::kNone) ps::throw_for(result.blame, result.failure);
     return result.evaluator;
+  }
+
+  // No snapshot outlives a shard map, so the child's work is void.
+  void follow(const ps::Directive& directive) override {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(epoch_, directive.view->epoch) != directive.view->epoch && child_) child_->signal(SIGKILL);
   }
 
   void rest() override {
@@ -73,21 +81,27 @@ class ChildScorer : public Scorer {
   }
 
  private:
-  void start() {
+  /// Returns false if that shard map is no longer in force.
+  bool start(uint64_t epoch) {
     const std::lock_guard lock(mutex_);
     if (interrupted_) throw Error("the evaluator is stopping");
-    if (child_) return;
+    if (epoch != epoch_) return false;
+    if (child_ && child_epoch_ == epoch) return true;
+    child_epoch_ = epoch;
     Pipe requests;
     Pipe results;
     child_.emplace(arguments_,
                    std::map<int, int>{{kRequests, requests.reader.number()}, {kResults, results.writer.number()}});
     requests_ = std::move(requests.writer);
     results_ = std::move(results.reader);
+    return true;
   }
 
   const std::vector<std::string> arguments_;
   std::mutex mutex_;
   bool interrupted_ = false;
+  uint64_t epoch_ = 0;
+  uint64_t child_epoch_ = 0;
   std::optional<Process> child_;
   Descriptor requests_;
   Descriptor results_;
@@ -104,7 +118,9 @@ void serve_parent(const nn::Device& device) {
   while (const auto request = read_message(kRequests)) {
     ps::Heartbeat result{.identity = {.role = ps::Role::kEvaluator}};
     try {
-      result.evaluator = scorer->score(ps::read_directive(*request));
+      const ps::Directive directive = ps::read_directive(*request);
+      scorer->follow(directive);
+      result.evaluator = scorer->score(directive);
     } catch (const std::exception& error) {
       result.blame = ps::blame_for(error);
       result.failure = error.what();

@@ -32,6 +32,7 @@ void Evaluator::describe(ps::Heartbeat& heartbeat) {
 void Evaluator::obey(const ps::Directive& directive) {
   if (directive.ending != ps::Ending::kNone) return quit();
   const std::lock_guard lock(mutex_);
+  scorer_->follow(directive);
   directive_ = directive;
   if (directive.evaluator.assignment != report_.assignment) report_ = {};
   changed_.notify_all();

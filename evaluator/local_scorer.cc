@@ -17,7 +17,7 @@ class LoadedSnapshot {
         moment_{ps::Moment::Kind::kSnapshot, directive.evaluator.snapshot},
         job_(parse_job(directive.view->job, "the coordinator's job")),
         plan_(nn::plan_model(job_)),
-        state_(directive.view, plan_.tables, plan_.tensors, client.pool()),
+        state_(client, plan_.tables, plan_.tensors),
         reader_(job_.data),
         model_(nn::make_model(job_, device)),
         weights_(client.pull(state_.weights(), moment_).get()) {}
@@ -58,7 +58,7 @@ class LoadedSnapshot {
   const ps::Moment moment_;
   const Job job_;
   const nn::ModelPlan plan_;
-  const ps::ModelState state_;
+  ps::ModelState state_;
   data::BatchReader reader_;
   const std::unique_ptr<nn::Model> model_;
   const ps::Answer weights_;
@@ -76,6 +76,7 @@ class LocalScorer : public Scorer {
     return loaded_->score(directive.evaluator);
   }
 
+  void follow(const ps::Directive& directive) override { client_.follow(directive); }
   void rest() override { loaded_.reset(); }
   void interrupt() override { client_.abort("the evaluator is stopping"); }
 

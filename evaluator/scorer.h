@@ -9,13 +9,16 @@
 
 namespace cistern::eval {
 
-/// Scores the splits that the coordinator assigns. One thread calls it, but for `interrupt`.
+/// Scores the splits that the coordinator assigns. One thread calls it, but for `follow` and `interrupt`.
 class Scorer {
  public:
   virtual ~Scorer() = default;
 
   /// The result of the directive's assignment; one with no assignment if its snapshot has been released.
   virtual ps::EvaluatorReport score(const ps::Directive& directive) = 0;
+
+  /// Takes each directive as it comes, so that `score` never waits for a server that is gone. Safe from any thread.
+  virtual void follow(const ps::Directive& directive) = 0;
 
   /// There is nothing to score for now: lets go of the weights and the device.
   virtual void rest() = 0;

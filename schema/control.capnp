@@ -57,6 +57,9 @@ struct TrainerReport {
   worstStaleness @8 :UInt64;
   recomputed @9 :UInt64;
   computeSeconds @10 :Float64;
+  pauseKept @11 :UInt64;
+  dataSeconds @12 :Float64;
+  serverSeconds @13 :Float64;
 }
 
 struct EvaluatorReport {
@@ -125,6 +128,7 @@ struct TrainerOrders {
   leases @0 :List(Lease);
   maxStaleness @1 :UInt32;
   maxLag @2 :UInt64;
+  pause @3 :UInt64;
 
   struct Lease {
     number @0 :UInt64;

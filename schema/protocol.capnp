@@ -47,6 +47,7 @@ struct Pull {
     snapshot @3 :UInt64;
     round @4 :UInt64;  # The weights after exactly so many rounds; held until then.
   }
+  narrow @5 :Bool;  # The values are bf16.
 }
 
 struct Push {
@@ -63,6 +64,7 @@ struct Push {
   basis @9 :Int64 = -1;   # The server's clock when the dense weights were read. Negative: not stale.
   parts @10 :List(Part);
   round @11 :Round;     # Only in `sync`. Acknowledged once the server holds the whole round.
+  narrow @12 :Bool;     # The gradients, and the values that are read back, are bf16.
 
   struct Part {
     segments @0 :List(Segment);

@@ -77,6 +77,7 @@ struct TrainConfig {
   Mode mode = Mode::kAsync;
   uint64_t seed = 1;
   Precision precision = Precision::kFp32;
+  bool narrow_wire = false;  ///< Trainers' values travel as bf16.
   uint32_t max_staleness = 1;
   uint32_t max_lag = 0;      ///< 0 (`auto`): scales with the number of trainers.
   uint32_t ramp_steps = 10;  ///< One more batch may be in flight for each so many steps; 0: all from the start.
@@ -90,6 +91,7 @@ struct EvaluationConfig {
   std::optional<uint64_t> every_steps;  ///< Unset (`auto`): a tenth of the run. 0: only the final weights.
   std::vector<std::string> metrics = {"auc", "logloss"};  ///< The first decides which checkpoint is best.
   uint64_t memory = 2 * kGiB;
+  bool exclusive = false;    ///< Trainers pause, and free their GPUs, for each evaluation.
   uint64_t max_samples = 0;  ///< 0: all.
 };
 

@@ -138,6 +138,7 @@ void describe_train(Section& in, TrainConfig& train) {
   in.key("mode", train.mode, choice<Mode>({"async", "sync"}));
   in.key("seed", train.seed, integer<uint64_t>(0));
   in.key("precision", train.precision, choice<Precision>({"fp32", "fp16", "bf16"}));
+  in.key("wire_precision", train.narrow_wire, choice<bool>({"fp32", "bf16"}));
   in.key("max_staleness", train.max_staleness, count(0, 1024));
   in.key("max_lag", train.max_lag, or_auto<uint32_t>(count(1, 1 << 30)));
   in.key("ramp_steps", train.ramp_steps, count(0, 1 << 30));
@@ -151,6 +152,7 @@ void describe_evaluation(Section& in, EvaluationConfig& evaluation) {
   in.key("every_steps", evaluation.every_steps, or_auto<std::optional<uint64_t>>(steps()));
   in.key("metrics", evaluation.metrics, names());
   in.key("memory", evaluation.memory, bytes());
+  in.key("exclusive", evaluation.exclusive, boolean());
   in.key("max_samples", evaluation.max_samples, integer<uint64_t>(0));
 }
 

@@ -36,6 +36,9 @@ class Exchange : public Machine {
   /// `done` is called once, with the first reply that is not `ok` or after the last that is. It may start a call.
   void start(Call call, Done done, Time now);
 
+  /// Forgets a call, without calling its `done`.
+  void cancel(uint64_t number) { open_.erase(number); }
+
   /// Ends every open call, and every later one, as unanswered.
   void abort(const std::string& reason);
 

@@ -4,39 +4,40 @@
 
 namespace cistern::ps {
 
-Client::Client(Tap tap) : tap_(std::move(tap)) { loop_.start(exchange_); }
+Client::Client(Tap tap) : tap_(std::move(tap)) { loop_.start(dispatcher_); }
 
 Client::~Client() {
   abort("the client was closed");
   loop_.join();
 }
 
-Pending Client::pull(const std::shared_ptr<const Route>& route, Moment moment) {
-  return {start(make_pull(++calls_, *route, moment), [](bool) {}), route, pool_};
+void Client::follow(const Directive& directive) {
+  loop_.post([this, directive](Time now) { dispatcher_.follow(directive, now); });
+  const std::lock_guard lock(mutex_);
+  if (!directive.view->servers.empty()) view_ = directive.view;
 }
 
-void Client::announce(const Route& route) {
-  loop_.post([this, call = make_announcement(route)](Time) {
-    for (const auto& [server, hint] : call.requests) send(server, hint);
+std::shared_ptr<const View> Client::view() {
+  const std::lock_guard lock(mutex_);
+  return view_;
+}
+
+Pending Client::pull(const std::shared_ptr<const Route>& route, Moment moment, bool narrow) {
+  return start([=, this](Dispatcher::Done done, Time now) {
+    dispatcher_.pull({route, moment, narrow}, std::move(done), now);
   });
 }
 
+void Client::announce(const std::shared_ptr<const Route>& route) {
+  loop_.post([this, route](Time) { dispatcher_.announce(*route); });
+}
+
 Pending Client::push(const std::shared_ptr<const View>& view, const Push& push) {
-  std::shared_ptr<const Route> read_back;
-  for (const Push::Part& part : push.parts) {
-    if (part.read_back) read_back = part.route;
-  }
-  auto then = [this, view, round = push.round](bool answered) {
-    if (answered && round) {
-      exchange_.start(
-          make_commit(++calls_, *view, round->number + 1), [](const net::Outcome&) {}, Clock::now());
-    }
-  };
-  return {start(make_push(++calls_, *view, push, pool_), std::move(then)), read_back, pool_};
+  return start([=, this](Dispatcher::Done done, Time now) { dispatcher_.push(view, push, std::move(done), now); });
 }
 
 void Client::abort(const std::string& reason) {
-  loop_.post([this, reason](Time) { exchange_.abort(reason); });
+  loop_.post([this, reason](Time) { dispatcher_.abort(reason); });
 }
 
 void Client::send(const net::Peer& peer, const net::Message& message) {
@@ -47,18 +48,13 @@ void Client::send(const net::Peer& peer, const net::Message& message) {
   }
 }
 
-std::future<net::Outcome> Client::start(net::Call call, std::function<void(bool answered)> then) {
-  auto promise = std::make_shared<std::promise<net::Outcome>>();
-  auto future = promise->get_future();
-  auto done = [promise, then = std::move(then)](net::Outcome outcome) {
-    const bool answered = outcome.kind == net::Outcome::Kind::kAnswered;
-    promise->set_value(std::move(outcome));
-    then(answered);
-  };
-  loop_.post([this, call = std::move(call), done = std::move(done)](Time now) mutable {
-    exchange_.start(std::move(call), std::move(done), now);
+Pending Client::start(std::function<void(Dispatcher::Done, Time)> request) {
+  auto promise = std::make_shared<std::promise<Delivery>>();
+  Pending pending(promise->get_future(), pool_);
+  loop_.post([promise, request = std::move(request)](Time now) {
+    request([promise](Delivery delivery) { promise->set_value(std::move(delivery)); }, now);
   });
-  return future;
+  return pending;
 }
 
 }  // namespace cistern::ps

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <future>
 #include <memory>
+#include <mutex>
 
 #include "common/net/loop.h"
-#include "ps/client/requests.h"
+#include "ps/client/dispatcher.h"
 
 namespace cistern::ps {
 
@@ -14,20 +14,18 @@ namespace cistern::ps {
 class Pending {
  public:
   Pending() = default;
-  Pending(std::future<net::Outcome> outcome, std::shared_ptr<const Route> route, BufferPool& pool)
-      : outcome_(std::move(outcome)), route_(std::move(route)), pool_(&pool) {}
+  Pending(std::future<Delivery> delivery, BufferPool& pool) : delivery_(std::move(delivery)), pool_(&pool) {}
 
   /// Waits, for no longer than the call's patience with a silent server. Call it once. Throws as `read_answer` does.
-  Answer get() { return read_answer(outcome_.get(), route_.get(), *pool_); }
+  Answer get() { return read_answer(delivery_.get(), *pool_); }
 
  private:
-  std::future<net::Outcome> outcome_;
-  std::shared_ptr<const Route> route_;
+  std::future<Delivery> delivery_;
   BufferPool* pool_ = nullptr;
 };
 
-/// Pulls from and pushes to the servers. Safe from any thread; what one thread sends reaches a server in that order.
-/// Buffers that are handed in must not change afterwards.
+/// A Dispatcher on sockets and a thread of its own. Safe from any thread; what one thread sends reaches a server in
+/// that order. Buffers that are handed in must not change afterwards.
 class Client : private net::Outbox {
  public:
   /// Stands between the client and the network, so that a test can repeat, drop or cut what is sent.
@@ -38,12 +36,17 @@ class Client : private net::Outbox {
 
   BufferPool& pool() { return pool_; }
 
-  Pending pull(const std::shared_ptr<const Route>& route, Moment moment = {});
+  /// Takes the view and the leases of a directive.
+  void follow(const Directive& directive);
+  /// The newest view that has servers; null before the first.
+  std::shared_ptr<const View> view();
+
+  /// With `narrow`, the values travel as bf16.
+  Pending pull(const std::shared_ptr<const Route>& route, Moment moment = {}, bool narrow = false);
 
   /// Tells the servers that these keys will be pulled soon, so that they can read them from disk meanwhile.
-  void announce(const Route& route);
+  void announce(const std::shared_ptr<const Route>& route);
 
-  /// In a round, the servers are also told to apply it once all of them hold it.
   Pending push(const std::shared_ptr<const View>& view, const Push& push);
 
   /// Fails every open and later request with `reason`.
@@ -51,13 +54,14 @@ class Client : private net::Outbox {
 
  private:
   void send(const net::Peer& peer, const net::Message& message) override;
-  std::future<net::Outcome> start(net::Call call, std::function<void(bool answered)> then);
+  Pending start(std::function<void(Dispatcher::Done, Time)> request);
 
   const Tap tap_;
+  std::mutex mutex_;
+  std::shared_ptr<const View> view_;
   BufferPool pool_{32};
   net::Loop loop_;
-  net::Exchange exchange_{*this};
-  std::atomic<uint64_t> calls_ = 0;
+  Dispatcher dispatcher_{*this, pool_};
 };
 
 }  // namespace cistern::ps

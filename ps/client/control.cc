@@ -46,6 +46,8 @@ TrainingTotals& TrainingTotals::operator+=(const TrainingTotals& other) {
   worst_staleness = std::max(worst_staleness, other.worst_staleness);
   recomputed += other.recomputed;
   compute_seconds += other.compute_seconds;
+  data_seconds += other.data_seconds;
+  server_seconds += other.server_seconds;
   return *this;
 }
 

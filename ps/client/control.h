@@ -89,6 +89,8 @@ struct TrainingTotals {
   uint64_t worst_staleness = 0;
   uint64_t recomputed = 0;  ///< Batches computed again for lagging.
   double compute_seconds = 0;
+  double data_seconds = 0;  ///< What the device spent waiting for batches to be read, and for the servers.
+  double server_seconds = 0;
 
   TrainingTotals& operator+=(const TrainingTotals& other);
 };
@@ -98,6 +100,7 @@ struct TrainerReport {
   bool wants_lease = false;        ///< One more than those up to `lease_seen`.
   uint64_t lease_seen = 0;         ///< The highest lease number that it has been told of.
   std::vector<uint64_t> released;  ///< Leases that it gives up.
+  uint64_t pause_kept = 0;         ///< The last pause for which it has freed its device.
   TrainingTotals totals;
 };
 
@@ -135,6 +138,7 @@ struct TrainerOrders {
   std::vector<Lease> leases;  ///< All that it holds, ascending. Any other has ended.
   uint32_t max_staleness = 0;
   uint64_t max_lag = kNever;
+  uint64_t pause = 0;  ///< Unless 0, it has no lease and is to free its device. Each pause has its own number.
 
   bool operator==(const TrainerOrders&) const = default;
 };

@@ -83,6 +83,7 @@ void write(const TrainerOrders& orders, wire::TrainerOrders::Builder out) {
     write_values(lease.lane_ends, element.initLaneEnds(lease.lane_ends.size()));
   });
   out.setMaxStaleness(orders.max_staleness);
+  out.setPause(orders.pause);
   out.setMaxLag(orders.max_lag);
 }
 
@@ -97,7 +98,7 @@ TrainerOrders read(wire::TrainerOrders::Reader in) {
                  .first_round = lease.getFirstRound(),
                  .lane_ends = read_values<uint64_t>(lease.getLaneEnds())};
   };
-  return {read_list(in.getLeases(), read_lease), in.getMaxStaleness(), in.getMaxLag()};
+  return {read_list(in.getLeases(), read_lease), in.getMaxStaleness(), in.getMaxLag(), in.getPause()};
 }
 
 void write(const EvaluatorOrders& orders, wire::EvaluatorOrders::Builder out) {

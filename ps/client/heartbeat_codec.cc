@@ -45,6 +45,9 @@ void write(const TrainerReport& report, wire::TrainerReport::Builder out) {
   out.setWantsLease(report.wants_lease);
   out.setLeaseSeen(report.lease_seen);
   write_values(report.released, out.initReleased(report.released.size()));
+  out.setPauseKept(report.pause_kept);
+  out.setDataSeconds(report.totals.data_seconds);
+  out.setServerSeconds(report.totals.server_seconds);
   out.setBatches(report.totals.batches);
   out.setSamples(report.totals.samples);
   out.setLoss(report.totals.loss);
@@ -59,13 +62,16 @@ TrainerReport read(wire::TrainerReport::Reader in) {
           .wants_lease = in.getWantsLease(),
           .lease_seen = in.getLeaseSeen(),
           .released = read_values<uint64_t>(in.getReleased()),
+          .pause_kept = in.getPauseKept(),
           .totals = {.batches = in.getBatches(),
                      .samples = in.getSamples(),
                      .loss = in.getLoss(),
                      .staleness = in.getStaleness(),
                      .worst_staleness = in.getWorstStaleness(),
                      .recomputed = in.getRecomputed(),
-                     .compute_seconds = in.getComputeSeconds()}};
+                     .compute_seconds = in.getComputeSeconds(),
+                     .data_seconds = in.getDataSeconds(),
+                     .server_seconds = in.getServerSeconds()}};
 }
 
 void write(const EvaluatorReport& report, wire::EvaluatorReport::Builder out) {

@@ -1,33 +1,32 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
-#include "ps/client/route.h"
+#include "ps/client/client.h"
 
 namespace cistern::ps {
 
-/// Where a model's tables and tensors lie on the servers.
+/// Where a model's tables and tensors lie on the servers, under a client's newest view. Safe from any thread.
 class ModelState {
  public:
-  /// Throws Error unless the view has them all.
-  ModelState(std::shared_ptr<const View> view, const std::vector<TableSpec>& tables,
-             const std::vector<TableSpec>& tensors, BufferPool& pool);
-
-  const std::shared_ptr<const View>& view() const { return view_; }
+  /// `client` must have a view, and outlive this. Throws Error unless the view has them all.
+  ModelState(Client& client, const std::vector<TableSpec>& tables, const std::vector<TableSpec>& tensors);
 
   /// All of `tensors`, in their order.
-  const std::shared_ptr<const Route>& weights() const { return weights_; }
+  std::shared_ptr<const Route> weights();
 
-  /// `segments` name their tables by place in `tables`. Safe from any thread.
-  std::shared_ptr<const Route> rows(std::vector<Segment> segments, std::span<const Key> keys) const;
+  /// `segments` name their tables by place in `tables`.
+  std::shared_ptr<const Route> rows(std::vector<Segment> segments, std::span<const Key> keys);
 
  private:
-  const std::shared_ptr<const View> view_;
+  Client& client_;
   const std::vector<TableId> table_ids_;
-  const std::shared_ptr<const Route> weights_;
-  BufferPool& pool_;
+  const std::vector<TableId> tensor_ids_;
+  std::mutex mutex_;
+  std::shared_ptr<const Route> weights_;
 };
 
 }  // namespace cistern::ps

@@ -2,6 +2,7 @@
 
 #include "common/net/envelope.h"
 #include "ps/client/wire_lists.h"
+#include "ps/client/wire_values.h"
 
 namespace cistern::ps {
 namespace {
@@ -21,7 +22,7 @@ void write_segments(const Route::Share& share, Builder out) {
 }
 
 void write_keys(const Route& route, size_t server, wire::Pull::Builder out) {
-  stamp(route.view(), out.initStamp());
+  stamp(*route.view(), out.initStamp());
   write_segments(route.shares()[server], out);
 }
 
@@ -31,6 +32,7 @@ void write_name(const Push& push, wire::Push::Builder out) {
   out.setLast(push.last);
   out.setLease(push.lease);
   out.setSamples(push.samples);
+  out.setNarrow(push.narrow);
   out.setSkip(push.skip);
   out.setEndsLease(push.ends_lease);
   if (push.rate) out.setRate(*push.rate);
@@ -44,15 +46,18 @@ void write_name(const Push& push, wire::Push::Builder out) {
 
 }  // namespace
 
-net::Call make_pull(uint64_t number, const Route& route, Moment moment) {
+net::Call make_pull(uint64_t number, const Pull& wanted) {
+  const Route& route = *wanted.route;
+  const Moment& moment = wanted.moment;
   net::Call call{number};
   for (size_t server = 0; server < route.shares().size(); ++server) {
     net::Draft draft(number);
     auto pull = draft->initPull();
     write_keys(route, server, pull);
+    pull.setNarrow(wanted.narrow);
     if (moment.kind == Moment::Kind::kSnapshot) pull.setSnapshot(moment.number);
     if (moment.kind == Moment::Kind::kRound) pull.setRound(moment.number);
-    call.requests.emplace_back(route.view().servers[server], draft.finish({route.shares()[server].keys}));
+    call.requests.emplace_back(route.view()->servers[server], draft.finish({route.shares()[server].keys}));
   }
   return call;
 }
@@ -62,7 +67,7 @@ net::Call make_announcement(const Route& route) {
   for (size_t server = 0; server < route.shares().size(); ++server) {
     net::Draft draft;
     write_keys(route, server, draft->initAnnounce());
-    call.requests.emplace_back(route.view().servers[server], draft.finish({route.shares()[server].keys}));
+    call.requests.emplace_back(route.view()->servers[server], draft.finish({route.shares()[server].keys}));
   }
   return call;
 }
@@ -78,7 +83,8 @@ net::Call make_push(uint64_t number, const View& view, const Push& push, BufferP
     auto out = draft->initPush();
     stamp(view, out.initStamp());
     write_name(push, out);
-    if (!push.basis.empty()) out.setBasis(static_cast<int64_t>(push.basis.at(server)));
+    // Servers' clocks run alike, so under a new map any one will do.
+    if (!push.basis.empty()) out.setBasis(static_cast<int64_t>(push.basis[server % push.basis.size()]));
     std::vector<Buffer> frames;
     auto parts = out.initParts(push.parts.size());
     for (size_t i = 0; i < push.parts.size(); ++i) {
@@ -86,7 +92,7 @@ net::Call make_push(uint64_t number, const View& view, const Push& push, BufferP
       write_segments(share, parts[i]);
       parts[i].setReadBack(push.parts[i].read_back);
       frames.push_back(share.keys);
-      frames.push_back(gradients[i][server]);
+      frames.push_back(push.narrow ? narrow(gradients[i][server], pool) : gradients[i][server]);
     }
     call.requests.emplace_back(view.servers[server], draft.finish(std::move(frames)));
   }
@@ -104,13 +110,14 @@ net::Call make_commit(uint64_t number, const View& view, uint64_t rounds) {
   return call;
 }
 
-Answer read_answer(const net::Outcome& outcome, const Route* route, BufferPool& pool) {
+Answer read_answer(const Delivery& delivery, BufferPool& pool) {
+  const net::Outcome& outcome = delivery.outcome;
   using Kind = net::Outcome::Kind;
   if (outcome.kind == Kind::kExpired) return {.expired = true};
   if (outcome.kind == Kind::kRefused) throw BadInput("{}", outcome.problem);
   if (outcome.kind == Kind::kUnanswered) throw Error("{}", outcome.problem);
 
-  Answer answer{.repeat = true};
+  Answer answer{.repeat = true, .incarnation = delivery.incarnation};
   std::vector<Buffer> shares;
   for (const net::Message& message : outcome.replies) {
     const net::Header header(message);
@@ -122,8 +129,9 @@ Answer read_answer(const net::Outcome& outcome, const Route* route, BufferPool& 
     if (reply.getText().size() > 0) answer.delay = reply.getText();
     answer.unseen_keys += reply.getUnseenKeys();
     shares.push_back(message.frames.empty() ? Buffer() : message.frames.front());
+    if (delivery.narrow) shares.back() = widen(shares.back(), pool);
   }
-  if (route != nullptr) answer.values = route->join(shares, pool);
+  if (delivery.route) answer.values = delivery.route->join(shares, pool);
   return answer;
 }
 

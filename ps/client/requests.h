@@ -15,6 +15,13 @@ struct Moment {
   enum class Kind { kLatest, kSnapshot, kRound };
   Kind kind = Kind::kLatest;
   uint64_t number = 0;
+  uint64_t lease = 0;  ///< For a round: the lease that the pull ends with.
+};
+
+struct Pull {
+  std::shared_ptr<const Route> route;
+  Moment moment;
+  bool narrow = false;  ///< The values travel as bf16.
 };
 
 /// For each server, the batches that it had applied when it answered.
@@ -34,23 +41,33 @@ struct Push {
   uint64_t samples = 0;
   bool skip = false;  ///< Counts the batches and changes no row.
   bool ends_lease = false;
+  bool narrow = false;  ///< The gradients, and what is read back, travel as bf16.
   std::optional<double> rate;
   Clocks basis;  ///< Of the dense weights that the gradients were computed at. Empty: not stale.
   std::optional<RoundSlot> round;
   std::vector<Part> parts;  ///< No table may be in two.
 };
 
-net::Call make_pull(uint64_t number, const Route& route, Moment moment);
+net::Call make_pull(uint64_t number, const Pull& pull);
 /// The same requests as hints, which get no reply.
 net::Call make_announcement(const Route& route);
 net::Call make_push(uint64_t number, const View& view, const Push& push, BufferPool& pool);
 /// Lets the servers apply the rounds below `rounds`. Only for one whose pushes every server has acknowledged.
 net::Call make_commit(uint64_t number, const View& view, uint64_t rounds);
 
+/// How a request ended.
+struct Delivery {
+  net::Outcome outcome;
+  uint64_t incarnation = 0;
+  std::shared_ptr<const Route> route;  ///< That of the values; null if none were asked for.
+  bool narrow = false;
+};
+
 struct Answer {
   bool expired = false;  ///< Its lease, round or snapshot is over; nothing else is set.
   bool repeat = false;   ///< Every server had this push already.
   Buffer values;
+  uint64_t incarnation = 0;
   Clocks clocks;
   uint64_t staleness = 0;  ///< The most that any server measured.
   uint64_t unseen_keys = 0;
@@ -58,8 +75,8 @@ struct Answer {
   std::string delay;       ///< Why a server made the push wait, if one did.
 };
 
-/// `route` is that of the values, or null if none were asked for. Throws BadInput if a server refused the call, and
+/// Throws BadInput if a server refused the call, and
 /// Error if one did not answer.
-Answer read_answer(const net::Outcome& outcome, const Route* route, BufferPool& pool);
+Answer read_answer(const Delivery& delivery, BufferPool& pool);
 
 }  // namespace cistern::ps

@@ -85,6 +85,14 @@ Route Route::of_tensors(const std::shared_ptr<const View>& view, std::span<const
   return {view, segments, keys, pool};
 }
 
+Route Route::under(std::shared_ptr<const View> view, BufferPool& pool) const {
+  if (shares_.size() == 1) return {std::move(view), segments_, shares_[0].keys.as<const Key>(), pool};
+  std::vector<size_t> taken(shares_.size());
+  std::vector<Key> keys;
+  for (const uint16_t owner : owners_.as<uint16_t>()) keys.push_back(shares_[owner].keys.as<Key>()[taken[owner]++]);
+  return {std::move(view), segments_, keys, pool};
+}
+
 template <typename Move>
 void Route::pair_rows(const Buffer& whole, std::span<const Buffer> shares, Move move) const {
   std::vector<char*> cursors;

@@ -26,7 +26,10 @@ class Route {
   /// Every block of the dense tensors `tables`, in that order.
   static Route of_tensors(const std::shared_ptr<const View>& view, std::span<const TableId> tables, BufferPool& pool);
 
-  const View& view() const { return *view_; }
+  /// The same keys under another shard map.
+  Route under(std::shared_ptr<const View> view, BufferPool& pool) const;
+
+  const std::shared_ptr<const View>& view() const { return view_; }
   size_t floats() const { return floats_; }
   /// One for each of the view's servers.
   const std::vector<Share>& shares() const { return shares_; }

@@ -19,6 +19,8 @@ class Evaluation {
   /// `charter` must outlive it.
   Evaluation(const Charter& charter, uint64_t snapshot, uint64_t step, Time now);
 
+  uint64_t snapshot() const { return snapshot_; }
+
   /// Takes the evaluator's result, if its report has one, and returns what it is to do now.
   EvaluatorOrders direct(uint64_t evaluator, const EvaluatorReport& report, Time now);
   /// Whether it has held its split past the deadline.

@@ -117,6 +117,13 @@ void Coordinator::direct_trainers(Time now) {
   }
 
   const std::vector<Seat*> trainers = roster_.ready(Role::kTrainer);
+  if (const Evaluation* evaluation = charter_.evaluation.exclusive ? snapshots_.evaluation() : nullptr) {
+    for (Seat* seat : trainers) {
+      book_.release_all(seat->token());
+      seat->wanted.trainer = {.pause = evaluation->snapshot()};
+    }
+    return;
+  }
   const Ramp ramp(charter_.train, trainers.size(), step_);
   ramp_step_ = sync ? kNever : ramp.next_change();
   std::vector<uint64_t> tokens;
@@ -134,6 +141,11 @@ void Coordinator::direct_trainers(Time now) {
 
 void Coordinator::direct_evaluators(Time now) {
   Evaluation* evaluation = snapshots_.evaluation();
+  if (evaluation != nullptr && charter_.evaluation.exclusive) {
+    for (const Seat* seat : roster_.present()) {
+      if (seat->last.trainer.ready && seat->last.trainer.pause_kept != evaluation->snapshot()) return;
+    }
+  }
   for (Seat* seat : roster_.ready(Role::kEvaluator)) {
     seat->wanted.evaluator =
         evaluation ? evaluation->direct(seat->token(), seat->last.evaluator, now) : EvaluatorOrders();

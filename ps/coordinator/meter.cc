@@ -34,7 +34,9 @@ void Meter::count(const TrainingTotals& before, const TrainingTotals& after) {
                       .staleness = after.staleness - before.staleness,
                       .worst_staleness = after.worst_staleness,
                       .recomputed = after.recomputed - before.recomputed,
-                      .compute_seconds = after.compute_seconds - before.compute_seconds};
+                      .compute_seconds = after.compute_seconds - before.compute_seconds,
+                      .data_seconds = after.data_seconds - before.data_seconds,
+                      .server_seconds = after.server_seconds - before.server_seconds};
 }
 
 std::optional<TrainingRecord> Meter::take_record(bool last, double learning_rate, Time now) {

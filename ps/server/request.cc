@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "common/net/loop.h"
 #include "ps/client/wire_lists.h"
+#include "ps/client/wire_values.h"
 
 namespace cistern::ps {
 namespace {
@@ -45,17 +46,19 @@ void check_gradients(const PushRequest::Part& part, const Store& store) {
 PullRequest read_pull(wire::Pull::Reader in, const net::Message& message, const Store& store) {
   expect_frames(message, 1);
   PullRequest pull{read_keys(in.getSegments(), message.frames[0], store)};
+  pull.narrow = in.getNarrow();
   if (in.isSnapshot()) pull.snapshot = in.getSnapshot();
   if (in.isRound()) pull.round = in.getRound();
   return pull;
 }
 
-PushRequest read_push(wire::Push::Reader in, const net::Message& message, const Store& store) {
+PushRequest read_push(wire::Push::Reader in, const net::Message& message, const Store& store, BufferPool& pool) {
   PushRequest push{.split = in.getSplit(),
                    .first = in.getFirst(),
                    .last = in.getLast(),
                    .lease = in.getLease(),
-                   .ends_lease = in.getEndsLease()};
+                   .ends_lease = in.getEndsLease(),
+                   .narrow = in.getNarrow()};
   if (push.last < push.first || push.last - push.first >= kMaxBatchesPerPush) {
     throw BadInput("it covers the batches {} to {}", push.first, push.last);
   }
@@ -71,6 +74,7 @@ PushRequest read_push(wire::Push::Reader in, const net::Message& message, const 
   for (unsigned i = 0; i < parts.size(); ++i) {
     push.parts.push_back({read_keys(parts[i].getSegments(), message.frames[2 * i], store), message.frames[2 * i + 1],
                           parts[i].getReadBack()});
+    if (push.narrow) push.parts.back().gradients = widen(message.frames[2 * i + 1], pool);
     check_gradients(push.parts.back(), store);
   }
   return push;

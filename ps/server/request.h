@@ -31,6 +31,7 @@ struct PullRequest {
   CheckedKeys rows;
   std::optional<SnapshotId> snapshot;
   std::optional<uint64_t> round;
+  bool narrow = false;
 };
 
 struct PushRequest {
@@ -46,6 +47,7 @@ struct PushRequest {
   uint64_t lease = 0;
   Tally tally;
   bool ends_lease = false;
+  bool narrow = false;  ///< What is read back is to be; `gradients` are floats either way.
   std::optional<double> rate;
   std::optional<uint64_t> basis;
   std::optional<RoundSlot> round;
@@ -57,6 +59,6 @@ struct PushRequest {
 
 /// Both throw BadInput for a request that is wrong in itself.
 PullRequest read_pull(wire::Pull::Reader in, const net::Message& message, const Store& store);
-PushRequest read_push(wire::Push::Reader in, const net::Message& message, const Store& store);
+PushRequest read_push(wire::Push::Reader in, const net::Message& message, const Store& store, BufferPool& pool);
 
 }  // namespace cistern::ps

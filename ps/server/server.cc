@@ -5,6 +5,7 @@
 
 #include "common/base/error.h"
 #include "common/base/log.h"
+#include "ps/client/wire_values.h"
 
 namespace cistern::ps {
 namespace {
@@ -91,7 +92,8 @@ void Server::serve(const Caller& caller, const net::Header& header, const net::M
   if (header->isPull()) {
     if (auto pull = checked(read_pull, header->getPull())) admit_to_waiting_room({caller, std::move(*pull)});
   } else if (header->isPush()) {
-    if (auto push = checked(read_push, header->getPush())) admit_to_waiting_room({caller, std::move(*push)});
+    if (auto push = checked([this](const auto&... given) { return read_push(given..., pool_); }, header->getPush()))
+      admit_to_waiting_room({caller, std::move(*push)});
   } else if (header->isAnnounce()) {
     if (const auto pull = checked(read_pull, header->getAnnounce())) holdings_->store().announce(pull->rows.list());
   } else if (header->isCommit()) {
@@ -222,7 +224,7 @@ void Server::answer_pull(const Caller& caller, const PullRequest& pull) {
   }
   keys_served_ += pull.rows.list().keys.size();
   out.setClock(holdings_->clock());
-  outbox_.send(caller.peer, draft.finish({values}));
+  outbox_.send(caller.peer, draft.finish({pull.narrow ? narrow(values, pool_) : values}));
 }
 
 void Server::acknowledge(const Caller& caller, const PushRequest* push, bool repeat, uint64_t staleness) {
@@ -231,6 +233,7 @@ void Server::acknowledge(const Caller& caller, const PushRequest* push, bool rep
     if (!push->parts[i].read_back) continue;
     const CheckedKeys& rows = push->parts[i].rows;
     holdings_->store().read(rows.list(), frames.emplace_back(pool_.take(rows.floats * sizeof(float))).as<float>());
+    if (push->narrow) frames.back() = narrow(frames.back(), pool_);
   }
   net::Draft draft(caller.request);
   auto out = draft->initReply();

@@ -35,7 +35,7 @@ void Session::interrupt() {
 
 std::shared_ptr<const ps::View> Session::await_view() {
   std::unique_lock lock(mutex_);
-  wait_until(lock, [this] { return directive_.view && directive_.view->epoch != 0; });
+  wait_until(lock, [this] { return directive_.view && !directive_.view->servers.empty(); });
   return directive_.view;
 }
 
@@ -60,7 +60,7 @@ TableId Session::declare(const TableSpec& table) {
 
 ps::SplitId Session::stream() {
   const std::lock_guard lock(mutex_);
-  return directive_.stream;
+  return stream_;
 }
 
 std::optional<ps::Lease> Session::next_lease() {
@@ -84,8 +84,23 @@ bool Session::holds(const ps::Lease& lease) {
 
 void Session::release(const ps::Lease& lease) {
   const std::lock_guard lock(mutex_);
+  if (!is_ordered(lease.number)) return;
   report_.released.push_back(lease.number);
   link_.report_now();
+}
+
+void Session::keep_pauses(const std::function<void()>& rest) {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [this] { return ended_ || directive_.trainer.pause > report_.pause_kept; });
+    if (ended_) return;
+    const uint64_t pause = directive_.trainer.pause;
+    lock.unlock();
+    rest();
+    lock.lock();
+    report_.pause_kept = pause;
+    link_.report_now();
+  }
 }
 
 Session::Pace Session::pace() {
@@ -107,6 +122,8 @@ void Session::describe(ps::Heartbeat& heartbeat) {
 void Session::obey(const ps::Directive& directive) {
   if (directive.ending != ps::Ending::kNone) return interrupt();
   const std::lock_guard lock(mutex_);
+  client_.follow(directive);
+  if (!directive_.view || directive_.view->incarnation != directive.view->incarnation) stream_ = directive.stream;
   directive_ = directive;
   for (const ps::Lease& lease : directive.trainer.leases) {
     if (lease.number <= report_.lease_seen) continue;

@@ -46,6 +46,10 @@ class Session : private ps::Member {
   bool holds(const ps::Lease& lease);
   void release(const ps::Lease& lease);
 
+  /// Calls `rest` whenever an evaluation needs this trainer's device, by when it holds no lease, until the session
+  /// ends.
+  void keep_pauses(const std::function<void()>& rest);
+
   struct Pace {
     uint32_t max_staleness = 0;
     uint64_t max_lag = 0;
@@ -66,6 +70,7 @@ class Session : private ps::Member {
   std::condition_variable changed_;
   ps::Directive directive_;
   ps::TrainerReport report_;
+  ps::SplitId stream_ = 0;
   std::deque<ps::Lease> untaken_;
   std::optional<TableSpec> declaration_;
   std::mutex declaring_;

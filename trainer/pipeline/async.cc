@@ -12,6 +12,10 @@ namespace {
 constexpr size_t kBatchesReadAhead = 2;
 constexpr Duration kIdleBeforeRefresh = std::chrono::milliseconds(20);
 
+uint64_t clock_of(const ps::Answer& answer) {
+  return answer.clocks.empty() ? 0 : *std::max_element(answer.clocks.begin(), answer.clocks.end());
+}
+
 /// Counts the steps between their pull and the acknowledgement of their push.
 class Window {
  public:
@@ -44,14 +48,15 @@ class FreshestWeights {
  public:
   void offer(const ps::Answer& answer) {
     const std::lock_guard lock(mutex_);
-    if (answer.values.size() == 0 || answer.clocks < held_.clocks) return;
+    if (answer.values.size() == 0) return;
+    if (std::pair(answer.incarnation, clock_of(answer)) < std::pair(held_.incarnation, clock_of(held_))) return;
     held_ = answer;
     arrived_ = Clock::now();
   }
-  /// Nothing if they arrived before `oldest`.
-  std::optional<ps::Answer> since(Time oldest) {
+  /// Nothing if they arrived before `oldest`, or belong to another incarnation.
+  std::optional<ps::Answer> since(Time oldest, uint64_t incarnation) {
     const std::lock_guard lock(mutex_);
-    return arrived_ > oldest ? std::optional(held_) : std::nullopt;
+    return arrived_ > oldest && held_.incarnation == incarnation ? std::optional(held_) : std::nullopt;
   }
 
  private:
@@ -70,9 +75,9 @@ class Pipeline {
         pushed_(learner.job().train.max_staleness + 1) {}
 
   void run() {
-    run_together(
-        {[this] { read(); }, [this] { pull(); }, [this] { compute(); }, [this] { push(); }, [this] { collect(); }},
-        [this] { close(); });
+    run_together({[this] { read(); }, [this] { pull(); }, [this] { compute(); }, [this] { push(); },
+                  [this] { collect(); }, [this] { learner_.keep_pauses(); }},
+                 [this] { close(); });
   }
 
  private:
@@ -88,8 +93,11 @@ class Pipeline {
   void pull() {
     while (auto step = read_.pop()) {
       window_.enter(session_.pace().max_staleness);
-      step->rows = pull_latest(step->route).values;
-      pulled_.push(std::move(*step));
+      if (session_.holds(*step->lease) && pull_rows(*step)) {
+        pulled_.push(std::move(*step));
+      } else {
+        drop(*step);
+      }
     }
   }
 
@@ -98,7 +106,7 @@ class Pipeline {
       if (session_.holds(*step->lease) && compute_in_time(*step)) {
         computed_.push(std::move(*step));
       } else {
-        window_.leave();
+        drop(*step);
       }
     }
   }
@@ -119,33 +127,35 @@ class Pipeline {
     }
   }
 
-  /// Returns false, having given up the lease, if the job twice ran too far ahead while the step was computed.
+  /// Returns false if the lease has ended, or if the job twice ran too far ahead while the step was computed.
   bool compute_in_time(Step& step) {
     // While steps follow each other, acknowledgements keep the weights fresh. After a pause, none has come.
     const Time began = Clock::now();
-    auto weights = weights_.since(began - 2 * compute_time_ - kIdleBeforeRefresh);
+    auto weights = weights_.since(began - 2 * compute_time_ - kIdleBeforeRefresh, step.route->view()->incarnation);
     for (int attempt = 0; attempt < 2; ++attempt) {
-      if (attempt > 0) {
-        step.rows = pull_latest(step.route).values;
-        step.totals.recomputed = 1;
-      }
-      if (attempt > 0 || !weights) weights_.offer(weights.emplace(pull_latest(learner_.state().weights())));
-      learner_.compute(step, weights->values);
+      if (attempt > 0 && !pull_rows(step)) return false;
+      step.totals.recomputed = attempt;
+      if (attempt > 0 || !weights) weights_.offer(weights.emplace(learner_.pull(learner_.state().weights()).get()));
+      if (weights->expired || !learner_.compute(step, weights->values)) return false;
       compute_time_ = Clock::now() - began;
       step.basis = weights->clocks;
       const Session::Pace pace = session_.pace();
-      const uint64_t basis = *std::max_element(step.basis.begin(), step.basis.end());
-      if (pace.step <= basis || pace.step - basis <= pace.max_lag) return true;
+      if (pace.step <= clock_of(*weights) || pace.step - clock_of(*weights) <= pace.max_lag) return true;
     }
     log::warning("giving up split {}: this trainer is too slow to stay within train.max_lag", step.lease->split);
-    session_.release(*step.lease);
     return false;
   }
 
-  ps::Answer pull_latest(const std::shared_ptr<const ps::Route>& route) {
-    ps::Answer answer = session_.client().pull(route).get();
-    if (answer.expired) throw Error("the servers now serve another run");
-    return answer;
+  bool pull_rows(Step& step) {
+    const ps::Answer answer = learner_.pull(step.route).get();
+    step.rows = answer.values;
+    return !answer.expired;
+  }
+
+  /// A split's later batches are of no use without this one.
+  void drop(const Step& step) {
+    session_.release(*step.lease);
+    window_.leave();
   }
 
   void close() {

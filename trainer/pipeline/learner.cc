@@ -11,7 +11,7 @@ Learner::Learner(Session& session, const nn::Device& device, const std::shared_p
     : session_(session),
       job_(parse_job(view->job, "the coordinator's job")),
       plan_(nn::plan_model(job_)),
-      state_(view, plan_.tables, plan_.tensors, session.client().pool()),
+      state_(session.client(), plan_.tables, plan_.tensors),
       guard_(job_.train.clip_norm),
       model_(nn::make_model(job_, device)) {
   if (device.cuda_indices.empty()) return;
@@ -19,18 +19,34 @@ Learner::Learner(Session& session, const nn::Device& device, const std::shared_p
   log::info("{}", nn::bind_to_numa_node(device.cuda_indices.front()));
 }
 
-void Learner::announce(const Step& step) {
-  if (servers_use_disk_) session_.client().announce(*step.route);
+ps::Pending Learner::pull(const std::shared_ptr<const ps::Route>& route, ps::Moment moment) {
+  return session_.client().pull(route, moment, job_.train.narrow_wire);
 }
 
-void Learner::compute(Step& step, const Buffer& weights) {
+void Learner::keep_pauses() {
+  session_.keep_pauses([this] {
+    const std::lock_guard lock(computing_);
+    model_->release_memory();
+    idle_since_ = Time::max();
+  });
+}
+
+void Learner::announce(const Step& step) {
+  if (servers_use_disk_) session_.client().announce(step.route);
+}
+
+bool Learner::compute(Step& step, const Buffer& weights) {
   BufferPool& pool = session_.client().pool();
   step.row_gradients = pool.take(step.rows.size());
   step.weight_gradients = pool.take(weights.size());
   const uint64_t seed = hash_combine(hash_combine(job_.train.seed, step.lease->split), step.index);
 
   const std::lock_guard lock(computing_);
+  if (!session_.holds(*step.lease)) return false;
   const Time began = Clock::now();
+  const Time could_pull = std::max(step.read_at, std::min(idle_since_, began));
+  step.totals.data_seconds += to_seconds(could_pull - std::min(idle_since_, could_pull));
+  step.totals.server_seconds += to_seconds(began - could_pull);
   try {
     step.totals.loss = model_->train(*step.batch, {step.rows.as<const float>(), weights.as<const float>()}, seed,
                                      {step.row_gradients.as<float>(), step.weight_gradients.as<float>()});
@@ -40,7 +56,9 @@ void Learner::compute(Step& step, const Buffer& weights) {
   }
   step.totals.batches = 1;
   step.totals.samples = step.batch->rows;
-  step.totals.compute_seconds += to_seconds(Clock::now() - began);
+  idle_since_ = Clock::now();
+  step.totals.compute_seconds += to_seconds(idle_since_ - began);
+  return true;
 }
 
 ps::Pending Learner::push(Step& step) {
@@ -51,6 +69,7 @@ ps::Pending Learner::push(Step& step) {
                 .lease = lease.number,
                 .samples = step.totals.samples,
                 .ends_lease = step.index + 1 == lease.end,
+                .narrow = job_.train.narrow_wire,
                 .basis = step.basis,
                 .round = lease.round_of(step.index)};
   const auto dense = step.weight_gradients.as<float>();
@@ -63,8 +82,9 @@ ps::Pending Learner::push(Step& step) {
   } else {
     push.parts = {{step.route, step.row_gradients}, {state_.weights(), step.weight_gradients, !push.round}};
   }
+  const std::shared_ptr<const ps::View> view = step.route->view();
   step = {.lease = step.lease, .index = step.index, .totals = step.totals};
-  return session_.client().push(state_.view(), push);
+  return session_.client().push(view, push);
 }
 
 void Learner::settle(const Step& step, const ps::Answer& answer) {

@@ -19,13 +19,19 @@ class Learner {
 
   Session& session() { return session_; }
   const Job& job() const { return job_; }
-  const ps::ModelState& state() const { return state_; }
+  ps::ModelState& state() { return state_; }
+
+  /// In the job's precision on the wire.
+  ps::Pending pull(const std::shared_ptr<const ps::Route>& route, ps::Moment moment = {});
+
+  /// Frees the device whenever an evaluation needs it, until the session ends.
+  void keep_pauses();
 
   /// Lets servers that have rows on disk prepare for the step's pull.
   void announce(const Step& step);
 
-  /// Fills in the step's gradients, from its rows and these dense weights.
-  void compute(Step& step, const Buffer& weights);
+  /// Fills in the step's gradients, from its rows and these dense weights. Returns false if its lease has ended.
+  bool compute(Step& step, const Buffer& weights);
 
   /// Checks and clips the gradients and sends them, or a skip if they are not finite. The step keeps no buffer.
   /// Outside a round, the answer carries fresh dense weights.
@@ -40,11 +46,12 @@ class Learner {
   Session& session_;
   const Job job_;
   const nn::ModelPlan plan_;
-  const ps::ModelState state_;
+  ps::ModelState state_;
   GradientGuard guard_;
   std::atomic<bool> servers_use_disk_ = false;
   std::atomic<Time> next_complaint_{};
   std::mutex computing_;
+  Time idle_since_ = Time::max();
   const std::unique_ptr<nn::Model> model_;
 };
 

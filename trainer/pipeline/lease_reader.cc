@@ -8,7 +8,7 @@ struct LeaseReader::Spares {
   std::vector<std::unique_ptr<data::Batch>> batches;
 };
 
-LeaseReader::LeaseReader(Session& session, const Job& job, const ps::ModelState& state)
+LeaseReader::LeaseReader(Session& session, const Job& job, ps::ModelState& state)
     : session_(session), job_(job), state_(state), reader_(job.data), spares_(std::make_shared<Spares>()) {}
 
 std::optional<Step> LeaseReader::next() {
@@ -21,6 +21,7 @@ std::optional<Step> LeaseReader::next() {
                    lease_->split, step.index);
   }
   step.route = state_.rows(step.batch->segments, step.batch->keys);
+  step.read_at = Clock::now();
   return step;
 }
 

@@ -13,7 +13,7 @@ namespace cistern::trainer {
 class LeaseReader {
  public:
   /// All three must outlive it.
-  LeaseReader(Session& session, const Job& job, const ps::ModelState& state);
+  LeaseReader(Session& session, const Job& job, ps::ModelState& state);
 
   /// Waits for a lease if it has none. Returns nothing once the session has ended. Throws BadInput for damaged data.
   std::optional<Step> next();
@@ -26,7 +26,7 @@ class LeaseReader {
 
   Session& session_;
   const Job& job_;
-  const ps::ModelState& state_;
+  ps::ModelState& state_;
   data::BatchReader reader_;
   std::shared_ptr<const ps::Lease> lease_;
   uint64_t index_ = 0;

@@ -13,6 +13,7 @@ struct Step {
   uint64_t index = 0;  ///< Within the split.
   std::shared_ptr<data::Batch> batch;
   std::shared_ptr<const ps::Route> route;
+  Time read_at;
 
   Buffer rows;
 

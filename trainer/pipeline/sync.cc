@@ -6,18 +6,17 @@ namespace cistern::trainer {
 namespace {
 
 void run_lane(Learner& learner) {
-  ps::Client& client = learner.session().client();
   LeaseReader reader(learner.session(), learner.job(), learner.state());
   while (auto step = reader.next()) {
-    const ps::Moment round{ps::Moment::Kind::kRound, step->lease->round_of(step->index).value().number};
-    ps::Pending pulling_rows = client.pull(step->route, round);
-    const ps::Answer weights = client.pull(learner.state().weights(), round).get();
+    const ps::Moment round{ps::Moment::Kind::kRound, step->lease->round_of(step->index).value().number,
+                           step->lease->number};
+    ps::Pending pulling_rows = learner.pull(step->route, round);
+    const ps::Answer weights = learner.pull(learner.state().weights(), round).get();
     const ps::Answer rows = pulling_rows.get();
     // A round that is over had this batch from the lease's last holder.
     if (rows.expired || weights.expired) continue;
     step->rows = rows.values;
-    learner.compute(*step, weights.values);
-    learner.settle(*step, learner.push(*step).get());
+    if (learner.compute(*step, weights.values)) learner.settle(*step, learner.push(*step).get());
   }
 }
 
@@ -25,8 +24,9 @@ void run_lane(Learner& learner) {
 
 void train_sync(Learner& learner) {
   // One trainer may hold every lane of the current wave and of the next.
-  const std::vector<std::function<void()>> lanes(2 * learner.job().train.sync_width, [&] { run_lane(learner); });
-  run_together(lanes, [&] { learner.session().interrupt(); });
+  std::vector<std::function<void()>> tasks(2 * learner.job().train.sync_width, [&] { run_lane(learner); });
+  tasks.emplace_back([&] { learner.keep_pauses(); });
+  run_together(tasks, [&] { learner.session().interrupt(); });
 }
 
 }  // namespace cistern::trainer
