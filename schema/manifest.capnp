@@ -21,6 +21,8 @@ struct Manifest {
   progress @6 :State.Ledger;
   parts @7 :List(StoredFile);  # A part's folder, with the size and checksum of the file `part` in it.
   rows @8 :List(UInt64);       # For each table.
+  evaluation @9 :Text;         # Its line of metrics.jsonl; empty if it has none.
+  onlyIfBest @10 :Bool;        # It is kept only while its evaluation is the best.
 }
 
 struct Part {

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <tuple>
 
-#include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/nn/model.h"
+#include "evaluator/metrics/metric_set.h"
 
 namespace cistern::cli {
 namespace {
@@ -48,6 +49,10 @@ void check_same_batches(const Launch& launch, const ps::Manifest& manifest) {
   const Job before = stored_job(manifest, launch.restore_from);
   std::string change;
   if (manifest.data_fingerprint != launch.data_fingerprint) change = "the training data has changed";
+  const auto columns = [](const DataConfig& data) {
+    return std::tie(data.label, data.dense, data.sparse, data.log_dense);
+  };
+  if (columns(before.data) != columns(job.data)) change = "the data's columns have changed";
   if (before.data.shuffle != job.data.shuffle) change = "data.shuffle has changed";
   if (before.train.mode == Mode::kAsync && job.train.mode == Mode::kSync) change = "train.mode was async";
   if (manifest.seed != job.train.seed) change = fmt::format("train.seed was {}", manifest.seed);
@@ -57,40 +62,77 @@ void check_same_batches(const Launch& launch, const ps::Manifest& manifest) {
                  launch.run_folder, change);
 }
 
+// The number of shards is a property of the checkpoint.
+void take_shards(Job& job, const ps::Manifest& manifest, const std::string& checkpoint) {
+  job.cluster.shards = manifest.shard_count;
+  if (job.cluster.servers <= job.cluster.shards) return;
+  throw BadInput("{} has {} shards, too few for {} servers; lower cluster.servers", checkpoint, manifest.shard_count,
+                 job.cluster.servers);
+}
+
+std::string steps_of(const std::vector<ps::ShelvedCheckpoint>& checkpoints) {
+  std::vector<std::string> steps(checkpoints.size());
+  std::ranges::transform(checkpoints, steps.begin(), [](const auto& each) { return std::to_string(each.step); });
+  return join(steps);
+}
+
+const ps::ShelvedCheckpoint& pick(const std::vector<ps::ShelvedCheckpoint>& checkpoints, const std::string& folder,
+                                  const std::string& step) {
+  if (step.empty()) return checkpoints.back();
+  if (step == "best") {
+    for (const auto& each : checkpoints) {
+      if (!each.problem.empty()) throw Error("cannot tell which checkpoint is best: {}; name a --step", each.problem);
+    }
+    if (const auto* best = best_checkpoint(checkpoints)) return *best;
+    throw BadInput("no checkpoint of {} has a score, so there is no best one yet", folder);
+  }
+  for (const auto& each : checkpoints) {
+    if (std::to_string(each.step) == step) return each;
+  }
+  throw BadInput("--step {} names no checkpoint of {}; give `best` or one of: {}", quote(step), folder,
+                 steps_of(checkpoints));
+}
+
 }  // namespace
 
-std::vector<ps::ShelvedCheckpoint> require_checkpoints(const std::string& run_folder) {
-  auto checkpoints = ps::find_checkpoints(run_folder);
-  if (checkpoints.empty()) {
-    throw BadInput("{} {}; name the folder that `cistern train --out` wrote", run_folder,
-                   fs::is_directory(run_folder) ? "holds no checkpoint" : "is no folder");
-  }
+std::vector<ps::ShelvedCheckpoint> require_checkpoints(const std::string& folder) {
+  std::error_code absent;
+  const fs::path path = fs::canonical(folder, absent);
+  if (absent || !fs::is_directory(path))
+    throw BadInput("{} is no folder; name the one that `cistern train --out` wrote", folder);
+  auto checkpoints = ps::find_checkpoints(path);
+  const bool is_checkpoint = fs::exists(path / "manifest") || path.parent_path().filename() == "checkpoints";
+  if (checkpoints.empty() && is_checkpoint && !ps::is_unfinished(path))
+    checkpoints.push_back(ps::describe_checkpoint(path));
+  if (checkpoints.empty())
+    throw BadInput("{} holds no checkpoint; name the folder that `cistern train --out` wrote", folder);
   return checkpoints;
 }
 
+const ps::ShelvedCheckpoint* best_checkpoint(const std::vector<ps::ShelvedCheckpoint>& checkpoints) {
+  const auto scored = std::find_if(checkpoints.rbegin(), checkpoints.rend(), [](const auto& each) {
+    return each.evaluation && !each.evaluation->metrics.empty();
+  });
+  if (scored == checkpoints.rend()) return nullptr;
+  const std::string& metric = scored->evaluation->metrics.front().first;
+  return ps::best_of(checkpoints, {metric, eval::higher_is_better(metric)});
+}
+
 std::string choose_checkpoint(const std::string& folder, const std::string& step) {
-  std::error_code absent;
-  const fs::path path = fs::canonical(folder, absent);
-  if (step.empty() && path.filename().string().starts_with("step-") && !fs::exists(path / "checkpoints")) return path;
-  const auto checkpoints = require_checkpoints(absent ? folder : path.string());
-  const std::string& newest = checkpoints.back().folder;
-  if (step.empty()) return newest;
-  if (step == "best") {
-    const auto* best = ps::best_of(checkpoints, ranking_of(stored_job(ps::read_manifest(newest), newest)));
-    if (best == nullptr) throw BadInput("no checkpoint of {} has a score, so there is no best one yet", folder);
-    return best->folder;
-  }
-  std::vector<std::string> steps;
-  for (const auto& checkpoint : checkpoints) {
-    if (steps.emplace_back(std::to_string(checkpoint.step)) == step) return checkpoint.folder;
-  }
-  throw BadInput("--step {} names no checkpoint of {}; give `best` or one of: {}", quote(step), folder, join(steps));
+  const auto checkpoints = require_checkpoints(folder);
+  const ps::ShelvedCheckpoint& chosen = pick(checkpoints, folder, step);
+  const auto problems = ps::verify_checkpoint(chosen.folder);
+  if (problems.empty()) return chosen.folder;
+  if (ps::is_unfinished(chosen.folder))
+    throw Error("the running job has just removed {}; try again, or raise checkpoint.keep", chosen.folder);
+  throw Error("cannot use the checkpoint of step {}: {}{}", chosen.step, join(problems, "; "),
+              checkpoints.size() > 1 ? "; `cistern checkpoint verify` shows which others are whole" : "");
 }
 
 Job job_of(const std::string& checkpoint, const std::vector<std::string>& overrides) {
   const ps::Manifest manifest = ps::read_manifest(checkpoint);
   Job job = stored_job(manifest, checkpoint, overrides);
-  job.cluster.shards = manifest.shard_count;
+  take_shards(job, manifest, checkpoint);
   check_fits(job, manifest, checkpoint, true);
   return job;
 }
@@ -99,7 +141,7 @@ std::string choose_warm_start(const std::string& folder, Launch& launch) {
   launch.restore_from = choose_checkpoint(folder, "");
   const ps::Manifest manifest = ps::read_manifest(launch.restore_from);
   check_fits(launch.job, manifest, launch.restore_from, false);
-  launch.job.cluster.shards = manifest.shard_count;
+  take_shards(launch.job, manifest, launch.restore_from);
   std::string text = fmt::format("starting from the weights of {}\n", launch.restore_from);
   for (size_t id = 0; id < manifest.tables.size(); ++id) {
     const TableSpec& stored = manifest.tables[id];
@@ -113,20 +155,13 @@ std::string choose_warm_start(const std::string& folder, Launch& launch) {
   return text;
 }
 
-uint64_t choose_resumption(Launch& launch) {
-  auto checkpoints = ps::find_checkpoints(launch.run_folder);
-  std::vector<ps::ShelvedCheckpoint> damaged;
-  for (; !checkpoints.empty(); checkpoints.pop_back()) {
-    const auto problems = ps::verify_checkpoint(checkpoints.back().folder);
-    if (problems.empty()) break;
-    log::warning("passing over the checkpoint of step {}: {}", checkpoints.back().step, join(problems, "; "));
-    damaged.push_back(checkpoints.back());
-  }
-  if (checkpoints.empty()) {
+std::string choose_resumption(Launch& launch) {
+  const auto [whole, damaged] = ps::sort_out_checkpoints(launch.run_folder);
+  if (whole.empty()) {
     throw Error("no checkpoint of {} is whole; restore the folder from a copy, or start again with --overwrite",
                 launch.run_folder);
   }
-  launch.restore_from = checkpoints.back().folder;
+  launch.restore_from = whole.back().folder;
   launch.restore_progress = true;
   const ps::Manifest manifest = ps::read_manifest(launch.restore_from);
   if (launch.purpose == ps::Charter::Purpose::kServe) {
@@ -135,9 +170,13 @@ uint64_t choose_resumption(Launch& launch) {
     check_same_batches(launch, manifest);
     check_fits(launch.job, manifest, launch.restore_from, true);
   }
-  launch.job.cluster.shards = manifest.shard_count;
-  for (const auto& checkpoint : damaged) log::warning("moved a damaged checkpoint to {}", ps::set_aside(checkpoint));
-  return manifest.step();
+  take_shards(launch.job, manifest, launch.restore_from);
+  std::string text;
+  for (const auto& checkpoint : damaged) {
+    text += fmt::format("the checkpoint of step {} is damaged, and was moved to {}\n", checkpoint.step,
+                        ps::set_aside(checkpoint));
+  }
+  return text + fmt::format("resuming at step {} from {}\n", manifest.step(), launch.restore_from);
 }
 
 }  // namespace cistern::cli

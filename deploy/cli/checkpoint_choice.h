@@ -8,11 +8,14 @@
 /// Which checkpoint a command starts from.
 namespace cistern::cli {
 
-/// Throws BadInput if `run_folder` has none.
-std::vector<ps::ShelvedCheckpoint> require_checkpoints(const std::string& run_folder);
+/// `folder` is a run folder or one checkpoint's own. Throws BadInput if it holds none.
+std::vector<ps::ShelvedCheckpoint> require_checkpoints(const std::string& folder);
 
-/// `folder` is a run folder or one checkpoint's own. `step` is "", for the newest, "best" or a number.
-/// Returns an absolute path. Throws BadInput, listing what there is.
+/// By the first metric of the newest score. Null if none has a score.
+const ps::ShelvedCheckpoint* best_checkpoint(const std::vector<ps::ShelvedCheckpoint>& checkpoints);
+
+/// `step` is "", for the newest, "best" or a number. Returns the absolute path of a checkpoint that it has verified.
+/// Throws BadInput, listing what there is, and Error, naming the file, if that one is damaged.
 std::string choose_checkpoint(const std::string& folder, const std::string& step);
 
 /// The job that wrote a checkpoint, with `overrides` applied. Throws Error if the checkpoint is damaged, and BadInput
@@ -23,8 +26,8 @@ Job job_of(const std::string& checkpoint, const std::vector<std::string>& overri
 /// Throws BadInput unless they fit its model.
 std::string choose_warm_start(const std::string& folder, Launch& launch);
 
-/// Has the launch go on from its run folder's newest whole checkpoint, and sets newer ones aside. Returns its step.
-/// Throws BadInput if the job has changed too much, and Error if no checkpoint is whole.
-uint64_t choose_resumption(Launch& launch);
+/// Has the launch go on from its run folder's newest whole checkpoint, and sets damaged ones aside. Returns lines that
+/// say so. Throws BadInput if the job has changed too much, and Error if no checkpoint is whole.
+std::string choose_resumption(Launch& launch);
 
 }  // namespace cistern::cli

@@ -18,6 +18,10 @@ namespace fs = std::filesystem;
 
 constexpr const char* kLockFile = "/.lock";
 
+BadInput folder_in_use(const std::string& folder) {
+  return BadInput("another job is writing to {}; stop it, or choose another --out", folder);
+}
+
 Descriptor lock_folder(const std::string& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
@@ -27,7 +31,7 @@ Descriptor lock_folder(const std::string& folder) {
   // `cistern status` takes the lock for an instant, and a killed job's coordinator for a moment longer than it.
   for (int attempt = 0; ::flock(lock.number(), LOCK_EX | LOCK_NB) != 0; ++attempt) {
     if (errno != EWOULDBLOCK) throw BadInput("cannot lock the run folder {}: {}", folder, last_system_error());
-    if (attempt == 50) throw BadInput("another job is writing to {}; stop it, or choose another --out", folder);
+    if (attempt == 100) throw folder_in_use(folder);
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
   return lock;
@@ -53,6 +57,14 @@ void write_job(const std::string& folder, const std::string& text) {
   write_file_atomically(path, text);
 }
 
+void refuse_unasked_reuse(const RunOptions& options, bool holds_lock) {
+  if (options.resume || options.overwrite || ps::find_checkpoints(options.out).empty()) return;
+  if (!holds_lock && is_running(options.out)) throw folder_in_use(options.out);
+  throw BadInput(
+      "{} holds checkpoints; add --resume to go on from them, --overwrite to delete them, or choose another --out",
+      options.out);
+}
+
 }  // namespace
 
 void check_run_folder(const RunOptions& options) {
@@ -66,31 +78,31 @@ void check_run_folder(const RunOptions& options) {
       throw BadInput("--overwrite would delete what --init-from names; choose another --out");
     }
   }
-  if (!options.resume && !options.overwrite && !ps::find_checkpoints(options.out).empty()) {
-    throw BadInput(
-        "{} holds checkpoints; add --resume to go on from them, --overwrite to delete them, or choose another --out",
-        options.out);
-  }
+  refuse_unasked_reuse(options, false);
 }
 
 Descriptor open_run_folder(const RunOptions& options, Launch& launch, const std::string& header) {
-  const bool resumes = options.resume && !ps::find_checkpoints(options.out).empty();
+  // A new folder is made only once the warm start is known to fit.
+  Descriptor lock = fs::exists(options.out) ? lock_folder(options.out) : Descriptor();
+  const bool resumes = lock && options.resume && !ps::find_checkpoints(options.out).empty();
   std::string origin = resumes || options.init_from.empty() ? "" : choose_warm_start(options.init_from, launch);
-  Descriptor lock = lock_folder(options.out);
-  check_run_folder(options);
+  if (!lock) lock = lock_folder(options.out);
+  refuse_unasked_reuse(options, true);
   const std::string folder = launch.run_folder = fs::canonical(options.out);
 
   std::string kept_metrics;
   if (resumes) {
-    const uint64_t step = choose_resumption(launch);
-    origin = fmt::format("resuming at step {} from {}\n", step, launch.restore_from);
+    origin = choose_resumption(launch);
     const std::string metrics = folder + "/metrics.jsonl";
+    const uint64_t step = ps::read_manifest(launch.restore_from).step();
     if (fs::exists(metrics)) kept_metrics = ps::records_through(read_file(metrics, 4 * kGiB), step);
   } else if (options.resume) {
     log::warning("{} holds no checkpoint to resume from, so the run starts at step 0", folder);
-  } else {
-    for (const auto& checkpoint : ps::find_checkpoints(folder)) ps::discard(checkpoint.folder);
+  } else if (options.overwrite) {
+    ps::clear_shelf(folder);
   }
+  // Before anything is written, since the disk may be full.
+  ps::remove_unfinished(folder);
   for (const char* stale : {"/summary.json", kAddressFile, kWorkFolder}) fs::remove_all(folder + stale);
   write_file_atomically(folder + "/metrics.jsonl", kept_metrics);
   if (launch.purpose != ps::Charter::Purpose::kServe) write_job(folder, to_yaml(launch.job));

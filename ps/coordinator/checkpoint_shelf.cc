@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <set>
 
 #include "common/base/error.h"
 #include "common/base/files.h"
@@ -14,9 +15,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "step-";
-// Tells a checkpoint that never came to exist from one that has lost its manifest.
-constexpr const char* kUnfinished = "/UNFINISHED";
-constexpr const char* kEvaluation = "/evaluation.json";
+constexpr std::string_view kSetAsidePrefix = "damaged-";
+
+std::string shelf_of(const std::string& run_folder) { return run_folder + "/checkpoints"; }
 
 std::optional<uint64_t> step_of(const fs::path& folder) {
   const std::string name = folder.filename();
@@ -26,56 +27,33 @@ std::optional<uint64_t> step_of(const fs::path& folder) {
   return parsed.ec == std::errc() ? std::optional(step) : std::nullopt;
 }
 
-std::vector<std::string> step_folders(const std::string& parent) {
-  std::vector<std::string> folders;
-  std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(parent, absent)) {
-    if (entry.is_directory(absent) && step_of(entry.path())) folders.push_back(entry.path());
-  }
-  std::sort(folders.begin(), folders.end(), [](const std::string& left, const std::string& right) {
-    return std::tuple(step_of(left), left.size(), left) < std::tuple(step_of(right), right.size(), right);
-  });
+// Folders of other names are the user's.
+std::vector<std::string> step_folders(const std::string& run_folder, bool unfinished = false) {
+  std::vector<std::string> folders = list_checkpoints(shelf_of(run_folder), unfinished);
+  std::erase_if(folders, [](const std::string& folder) { return !step_of(folder); });
+  std::ranges::stable_sort(folders, {}, [](const std::string& folder) { return step_of(folder); });
   return folders;
-}
-
-bool is_unfinished(const std::string& folder) {
-  std::error_code gone;
-  return fs::exists(folder + kUnfinished, gone) || fs::is_empty(folder, gone) || gone;
-}
-
-std::optional<EvaluationRecord> evaluation_of(const std::string& folder) {
-  std::error_code ignored;
-  if (!fs::exists(folder + kEvaluation, ignored)) return std::nullopt;
-  try {
-    return read_evaluation(read_file(folder + kEvaluation, kMiB));
-  } catch (const Error& error) {
-    log::warning("ignoring {}{}: {}", folder, kEvaluation, error.what());
-    return std::nullopt;
-  }
-}
-
-void check(const std::error_code& error, const char* action, const std::string& path) {
-  if (error) throw Error("cannot {} {}: {}", action, path, error.message());
 }
 
 }  // namespace
 
-// The mark goes last, so that a crash never leaves what looks like a damaged checkpoint.
-void discard(const std::string& folder) {
-  std::error_code error;
-  create_empty_file(folder + kUnfinished);
-  for (const auto& entry : fs::directory_iterator(folder, error)) {
-    if (entry.path() != folder + kUnfinished) fs::remove_all(entry.path(), error);
-    check(error, "remove", entry.path());
+ShelvedCheckpoint describe_checkpoint(const std::string& folder) {
+  try {
+    const Manifest manifest = read_manifest(folder);
+    const auto& [evaluation, only_if_best] = manifest.standing;
+    return {folder, manifest.step(), evaluation.empty() ? std::nullopt : std::optional(read_evaluation(evaluation)),
+            only_if_best};
+  } catch (const Error& error) {
+    return {.folder = folder, .step = step_of(folder).value_or(0), .problem = error.what()};
   }
-  fs::remove_all(folder, error);
-  check(error, "remove", folder);
 }
 
 std::vector<ShelvedCheckpoint> find_checkpoints(const std::string& run_folder) {
   std::vector<ShelvedCheckpoint> found;
-  for (const std::string& folder : step_folders(run_folder + "/checkpoints")) {
-    if (!is_unfinished(folder)) found.push_back({folder, step_of(folder).value(), evaluation_of(folder)});
+  for (const std::string& folder : step_folders(run_folder)) {
+    ShelvedCheckpoint checkpoint = describe_checkpoint(folder);
+    // A running job may have begun to remove it meanwhile.
+    if (checkpoint.problem.empty() || !is_unfinished(folder)) found.push_back(std::move(checkpoint));
   }
   return found;
 }
@@ -88,46 +66,81 @@ const ShelvedCheckpoint* best_of(const std::vector<ShelvedCheckpoint>& checkpoin
   return best;
 }
 
+SortedCheckpoints sort_out_checkpoints(const std::string& run_folder) {
+  const std::vector<std::string> folders = step_folders(run_folder);
+  std::set<std::string> damaged;
+  for (const Damage& damage : verify_checkpoints(folders)) {
+    if (damage.newer_format) throw NewerFormat("{}", damage.problem);
+    for (const std::string& folder : damage.checkpoints) {
+      log::warning("passing over the checkpoint of step {}: {}", step_of(folder).value(), damage.problem);
+      damaged.insert(folder);
+    }
+  }
+  SortedCheckpoints sorted;
+  for (const std::string& folder : folders) {
+    (damaged.contains(folder) ? sorted.damaged : sorted.whole).push_back(describe_checkpoint(folder));
+  }
+  return sorted;
+}
+
+std::string set_aside(const ShelvedCheckpoint& checkpoint) {
+  const fs::path folder = checkpoint.folder;
+  std::string place = unused_name(folder.parent_path() / (std::string(kSetAsidePrefix) + folder.filename().string()));
+  std::error_code error;
+  fs::rename(folder, place, error);
+  if (error) throw Error("cannot rename {}: {}", checkpoint.folder, error.message());
+  return place;
+}
+
+std::vector<std::string> find_set_aside(const std::string& run_folder) {
+  std::vector<std::string> folders = list_checkpoints(shelf_of(run_folder));
+  std::erase_if(folders,
+                [](const fs::path& folder) { return !folder.filename().string().starts_with(kSetAsidePrefix); });
+  return folders;
+}
+
+void clear_shelf(const std::string& run_folder) {
+  for (const std::string& folder : step_folders(run_folder)) remove_checkpoint(folder);
+  for (const std::string& folder : find_set_aside(run_folder)) remove_checkpoint(folder);
+}
+
+void remove_unfinished(const std::string& run_folder) {
+  for (const std::string& folder : step_folders(run_folder, true)) remove_checkpoint(folder);
+}
+
 CheckpointShelf::CheckpointShelf(const std::string& run_folder, const CheckpointConfig& config, Ranking ranking)
-    : parent_(run_folder + "/checkpoints"),
+    : parent_(shelf_of(run_folder)),
       config_(config),
       ranking_(std::move(ranking)),
       settled_(find_checkpoints(run_folder)) {
-  for (const std::string& folder : step_folders(parent_)) {
-    if (is_unfinished(folder)) discard(folder);
-  }
+  remove_unfinished(run_folder);
 }
 
 std::string CheckpointShelf::begin(uint64_t step) {
   std::string folder = unused_name(fmt::format("{}/{}{:010}", parent_, kPrefix, step));
-  std::error_code error;
-  fs::create_directories(folder, error);
-  check(error, "create", folder);
-  create_empty_file(folder + kUnfinished);
+  begin_checkpoint(folder);
   return folder;
 }
 
 void CheckpointShelf::commit(const std::string& folder, const Manifest& manifest) {
   commit_checkpoint(folder, manifest);
-  remove_file(folder + kUnfinished);
-  sync_folder(parent_);
 }
 
 void CheckpointShelf::settle(const std::string& folder, bool regular,
                              const std::optional<EvaluationRecord>& evaluation) {
-  ShelvedCheckpoint added{folder, step_of(folder).value(), evaluation};
-  const auto place =
-      std::find_if(settled_.begin(), settled_.end(), [&](const auto& each) { return each.step >= added.step; });
+  ShelvedCheckpoint added{folder, step_of(folder).value(), evaluation, !regular};
+  const auto place = std::ranges::find_if(settled_, [&](const auto& each) { return each.step >= added.step; });
   const bool replaces = place != settled_.end() && place->step == added.step;
-  if (replaces && !evaluation) added.evaluation = place->evaluation;
-  if (added.evaluation) write_file_atomically(folder + kEvaluation, to_json(*added.evaluation) + "\n");
   if (replaces) {
-    regular = regular || std::erase(contenders_, place->folder) == 0;
-    discard(std::exchange(*place, added).folder);
+    if (!evaluation) added.evaluation = place->evaluation;
+    added.only_if_best &= place->only_if_best;
+  }
+  if (added.evaluation) amend_checkpoint(folder, {to_json(*added.evaluation), added.only_if_best});
+  if (replaces) {
+    remove_checkpoint(std::exchange(*place, added).folder);
   } else {
     settled_.insert(place, added);
   }
-  if (!regular) contenders_.push_back(folder);
   prune();
 }
 
@@ -136,24 +149,13 @@ void CheckpointShelf::prune() {
   std::vector<ShelvedCheckpoint> kept;
   uint32_t newer = 0;
   for (auto each = settled_.rbegin(); each != settled_.rend(); ++each) {
-    const bool regular = std::find(contenders_.begin(), contenders_.end(), each->folder) == contenders_.end();
-    if ((regular && newer++ < config_.keep) || &*each == best) {
+    if ((!each->only_if_best && newer++ < config_.keep) || &*each == best) {
       kept.insert(kept.begin(), *each);
     } else {
-      discard(each->folder);
-      std::erase(contenders_, each->folder);
+      remove_checkpoint(each->folder);
     }
   }
   settled_ = std::move(kept);
-}
-
-std::string set_aside(const ShelvedCheckpoint& checkpoint) {
-  const fs::path folder = checkpoint.folder;
-  std::string place = unused_name(folder.parent_path() / ("damaged-" + folder.filename().string()));
-  std::error_code error;
-  fs::rename(folder, place, error);
-  check(error, "rename", checkpoint.folder);
-  return place;
 }
 
 }  // namespace cistern::ps

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <tuple>
 
 #include "common/base/error.h"
-#include "common/base/log.h"
 #include "common/base/text.h"
 #include "ps/store/disk/descriptions.h"
 
@@ -17,17 +17,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<std::string> folders_in(const std::string& parent) {
-  std::vector<std::string> folders;
-  std::error_code failure;
-  fs::directory_iterator entries(parent, failure);
-  if (failure && failure != std::errc::no_such_file_or_directory)
-    throw Error("cannot list {}: {}", parent, failure.message());
-  for (const auto& entry : entries) {
-    if (entry.is_directory(failure)) folders.push_back(entry.path());
-  }
-  std::ranges::sort(folders);
-  return folders;
+// Tells a checkpoint that never came to exist from one that has lost its manifest.
+std::string mark_path(const std::string& checkpoint) { return checkpoint + "/UNFINISHED"; }
+
+void place_manifest(const DurableFiles& files, const std::string& folder, const StoredManifest& stored) {
+  const std::string partial = manifest_path(folder) + ".partial";
+  files.write(partial, to_bytes(stored));
+  files.rename(partial, manifest_path(folder));
+  files.sync_folder(folder);
 }
 
 // Collects damage over several checkpoints. Links to one file are read, and reported, once.
@@ -54,7 +51,7 @@ class Verifier {
       check();
       return true;
     } catch (const Error& error) {
-      damage.push_back({error.what(), {checkpoint}});
+      damage.push_back({error.what(), {checkpoint}, dynamic_cast<const NewerFormat*>(&error) != nullptr});
       return false;
     }
   }
@@ -86,6 +83,13 @@ void add_rows(const Part& part, const std::string& part_folder, Manifest& manife
 
 }  // namespace
 
+void begin_checkpoint(const std::string& folder, const std::shared_ptr<rocksdb::FileSystem>& file_system) {
+  const DurableFiles files(file_system);
+  files.create_folder(folder);
+  files.write(mark_path(folder), "");
+  files.sync_folder(folder);
+}
+
 void commit_checkpoint(const std::string& folder, Manifest manifest,
                        const std::shared_ptr<rocksdb::FileSystem>& file_system) {
   std::vector<StoredFile> parts;
@@ -106,52 +110,67 @@ void commit_checkpoint(const std::string& folder, Manifest manifest,
   }
 
   const DurableFiles files(file_system);
-  const std::string partial = manifest_path(folder) + ".partial";
-  files.write(partial, to_bytes(StoredManifest{std::move(manifest), std::move(parts)}));
-  files.rename(partial, manifest_path(folder));
+  place_manifest(files, folder, {std::move(manifest), std::move(parts)});
+  files.remove(mark_path(folder));
   files.sync_folder(folder);
   files.sync_folder(parent_of(folder));
 }
 
-Manifest read_manifest(const std::string& folder) { return load_manifest(folder).manifest; }
-
-std::vector<std::string> list_checkpoints(const std::string& parent) {
-  std::vector<std::string> folders = folders_in(parent);
-  std::error_code ignored;
-  std::erase_if(folders, [&](const std::string& folder) { return !fs::exists(manifest_path(folder), ignored); });
-  return folders;
-}
-
-std::vector<std::string> verify_checkpoint(const std::string& folder) {
-  Verifier verifier;
-  verifier.verify(folder);
-  std::vector<std::string> problems(verifier.damage.size());
-  std::ranges::transform(verifier.damage, problems.begin(), &Damage::problem);
-  return problems;
-}
-
-std::vector<Damage> verify_checkpoints(const std::string& parent) {
-  Verifier verifier;
-  for (const std::string& folder : folders_in(parent)) verifier.verify(folder);
-  return verifier.damage;
-}
-
-std::optional<std::string> newest_whole_checkpoint(const std::string& parent) {
-  for (std::vector<std::string> folders = folders_in(parent); !folders.empty(); folders.pop_back()) {
-    const std::vector<std::string> problems = verify_checkpoint(folders.back());
-    if (problems.empty()) return folders.back();
-    log::warning("passing over the checkpoint {}: {}", folders.back(), join(problems, "; "));
-  }
-  return std::nullopt;
+void amend_checkpoint(const std::string& folder, const Standing& standing,
+                      const std::shared_ptr<rocksdb::FileSystem>& file_system) {
+  StoredManifest stored = load_manifest(folder);
+  stored.manifest.standing = standing;
+  place_manifest(DurableFiles(file_system), folder, stored);
 }
 
 void remove_checkpoint(const std::string& folder, const std::shared_ptr<rocksdb::FileSystem>& file_system) {
+  std::error_code ignored;
+  if (!fs::exists(folder, ignored)) return;
   const DurableFiles files(file_system);
-  if (std::error_code ignored; fs::exists(manifest_path(folder), ignored)) {
-    files.remove(manifest_path(folder));
-    files.sync_folder(folder);
+  files.write(mark_path(folder), "");
+  files.sync_folder(folder);
+  files.remove(manifest_path(folder));
+  files.sync_folder(folder);
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    if (entry.path() != mark_path(folder)) files.remove(entry.path());
   }
+  files.sync_folder(folder);
   files.remove(folder);
+}
+
+bool is_unfinished(const std::string& folder) {
+  // In this order, a commit that runs meanwhile cannot make it look as if the manifest had been lost.
+  std::error_code ignored;
+  if (fs::exists(mark_path(folder), ignored)) return !fs::exists(manifest_path(folder), ignored);
+  std::error_code failure;
+  return fs::is_empty(folder, failure) || failure == std::errc::no_such_file_or_directory;
+}
+
+std::vector<std::string> list_checkpoints(const std::string& parent, bool unfinished) {
+  std::vector<std::string> folders;
+  std::error_code failure;
+  const fs::directory_iterator entries(parent, failure);
+  if (failure && failure != std::errc::no_such_file_or_directory && failure != std::errc::not_a_directory)
+    throw Error("cannot list {}: {}", parent, failure.message());
+  for (const auto& entry : entries) {
+    if (entry.is_directory(failure) && is_unfinished(entry.path()) == unfinished) folders.push_back(entry.path());
+  }
+  std::ranges::sort(folders);
+  return folders;
+}
+
+Manifest read_manifest(const std::string& folder) { return load_manifest(folder).manifest; }
+
+std::vector<Damage> verify_checkpoints(const std::vector<std::string>& folders) {
+  Verifier verifier;
+  for (const std::string& folder : folders) verifier.verify(folder);
+  return verifier.damage;
+}
+
+std::vector<std::string> verify_checkpoint(const std::string& folder) {
+  std::vector<std::string> problems;
+  for (const Damage& damage : verify_checkpoints({folder})) problems.push_back(damage.problem);
+  return problems;
 }
 
 }  // namespace cistern::ps

@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "common/base/error.h"
 #include "common/job/table_spec.h"
 #include "ps/store/ledger.h"
 
@@ -15,6 +15,18 @@ class FileSystem;
 
 /// A checkpoint is a folder with one part for each server that wrote it, and a manifest.
 namespace cistern::ps {
+
+/// A file is whole, but a later Cistern wrote it.
+class NewerFormat : public Error {
+ public:
+  using Error::Error;
+};
+
+/// What decides whether a checkpoint is kept.
+struct Standing {
+  std::string evaluation;  ///< A record in JSON, or "".
+  bool only_if_best = false;
+};
 
 struct Manifest {
   uint32_t shard_count = 0;
@@ -26,36 +38,43 @@ struct Manifest {
   Ledger progress;                 ///< What every shard had applied.
   std::vector<std::string> parts;  ///< Folder names within the checkpoint.
   std::vector<uint64_t> rows;      ///< For each table. Filled in by `commit_checkpoint`.
+  Standing standing;
 
   uint64_t step() const { return progress.total().batches; }
 };
 
+/// These four throw Error. A crash in any of them leaves a whole checkpoint or an unfinished one.
+/// Makes the folder for the parts, and marks it as unfinished.
+void begin_checkpoint(const std::string& folder, const std::shared_ptr<rocksdb::FileSystem>& file_system = {});
 /// Makes the checkpoint exist: checks that the parts cover every shard once, then renames the checksummed manifest
-/// into place and syncs. Throws Error.
+/// into place and syncs.
 void commit_checkpoint(const std::string& folder, Manifest manifest,
                        const std::shared_ptr<rocksdb::FileSystem>& file_system = {});
+/// Replaces the manifest by one that has `standing`.
+void amend_checkpoint(const std::string& folder, const Standing& standing,
+                      const std::shared_ptr<rocksdb::FileSystem>& file_system = {});
+void remove_checkpoint(const std::string& folder, const std::shared_ptr<rocksdb::FileSystem>& file_system = {});
+
+/// Whether it is being written or removed, or was when its writer died. One that has lost its manifest is not.
+bool is_unfinished(const std::string& folder);
+
+/// The folders under `parent` by name: those that are `unfinished`, or else the others, whole or damaged.
+/// A missing `parent` has none.
+std::vector<std::string> list_checkpoints(const std::string& parent, bool unfinished = false);
 
 /// Throws Error, naming the file, if the manifest is missing, damaged or of a newer format version.
 Manifest read_manifest(const std::string& folder);
 
-/// The folders under `parent` that have a manifest, in order of their names. A missing `parent` has none.
-std::vector<std::string> list_checkpoints(const std::string& parent);
-
-/// Reads every byte. Returns a sentence, naming the file, for each one that is missing, cut or changed.
-std::vector<std::string> verify_checkpoint(const std::string& folder);
-
 struct Damage {
   std::string problem;                   ///< A sentence that names the file.
   std::vector<std::string> checkpoints;  ///< The folders of all that share it.
+  bool newer_format = false;
 };
 
-/// Verifies every folder under `parent`, also one that has no manifest. Reads a shared file once.
-std::vector<Damage> verify_checkpoints(const std::string& parent);
+/// Reads every byte, but a shared file only once. Reports each file that is missing, cut or changed.
+std::vector<Damage> verify_checkpoints(const std::vector<std::string>& folders);
 
-/// The last folder under `parent` that verifies, if any. Logs what is wrong with each later one.
-std::optional<std::string> newest_whole_checkpoint(const std::string& parent);
-
-/// Removes the manifest first, so that a crash leaves no half checkpoint.
-void remove_checkpoint(const std::string& folder, const std::shared_ptr<rocksdb::FileSystem>& file_system = {});
+/// The problems of one.
+std::vector<std::string> verify_checkpoint(const std::string& folder);
 
 }  // namespace cistern::ps

@@ -61,8 +61,9 @@ auto unseal(const std::string& path, std::string_view bytes, Kind kind, Decode d
   if (header.magic != Header().magic || header.kind != kind)
     throw Error("{} is damaged: it is another kind of file", path);
   if (header.format > kCheckpointFormat) {
-    throw Error("{} has checkpoint format version {}, but Cistern {} reads only up to version {}; use a newer Cistern",
-                path, header.format, version(), kCheckpointFormat);
+    throw NewerFormat(
+        "{} has checkpoint format version {}, but Cistern {} reads only up to version {}; use a newer Cistern", path,
+        header.format, version(), kCheckpointFormat);
   }
 
   auto words = kj::heapArray<capnp::word>((bytes.size() - sizeof header) / sizeof(capnp::word));
@@ -136,7 +137,8 @@ StoredManifest decode_manifest(wire::Manifest::Reader in) {
                          .job = in.getJob(),
                          .tables = decode_tables(in.getTables()),
                          .progress = decode(in.getProgress()),
-                         .rows = decode_numbers(in.getRows(), in.getTables().size())},
+                         .rows = decode_numbers(in.getRows(), in.getTables().size()),
+                         .standing = {in.getEvaluation(), in.getOnlyIfBest()}},
                         decode_files(in.getParts())};
   for (const StoredFile& part : stored.parts) stored.manifest.parts.push_back(part.name);
   return stored;
@@ -176,6 +178,8 @@ std::string to_bytes(const StoredManifest& stored) {
   encode(manifest.progress, out.initProgress());
   encode_files(stored.parts, out.initParts(stored.parts.size()));
   out.setRows(array_of(manifest.rows));
+  out.setEvaluation(manifest.standing.evaluation);
+  out.setOnlyIfBest(manifest.standing.only_if_best);
   return seal(Kind::kManifest, message);
 }
 

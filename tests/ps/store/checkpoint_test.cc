@@ -81,21 +81,19 @@ TEST_F(Checkpoints, EachKindOfDamageToEachFileIsNamedAndNeverLoaded) {
     overwrite(path, whole);
     fs::rename(path, folder / "aside");
     expect_named("a missing file");
-    EXPECT_THAT(verify_checkpoints(parent), ElementsAre(::testing::Field(&Damage::problem, path + " is missing")));
+    EXPECT_THAT(verify_checkpoints(list_checkpoints(parent)),
+                ElementsAre(::testing::Field(&Damage::problem, path + " is missing")));
     fs::rename(folder / "aside", path);
   }
-  EXPECT_THAT(verify_checkpoints(parent), IsEmpty());
+  EXPECT_THAT(verify_checkpoints(list_checkpoints(parent)), IsEmpty());
 }
 
-TEST_F(Checkpoints, DamageIsReportedWithAllThatShareTheFileAndResumingPassesOverIt) {
-  EXPECT_EQ(newest_whole_checkpoint(parent), second);
+TEST_F(Checkpoints, DamageIsReportedWithAllThatShareTheFile) {
   const std::vector<std::string> files = files_under(second + "/part-0");  // The two sorted files come first.
   overwrite(files[1], "");
-  EXPECT_EQ(newest_whole_checkpoint(parent), first);
   overwrite(files[0], "");
-  EXPECT_EQ(newest_whole_checkpoint(parent), std::nullopt);
 
-  const std::vector<Damage> damage = verify_checkpoints(parent);
+  const std::vector<Damage> damage = verify_checkpoints(list_checkpoints(parent));
   ASSERT_EQ(damage.size(), 2U);
   EXPECT_THAT(damage[0].problem, HasSubstr(fs::path(files[0]).filename()));
   EXPECT_THAT(damage[0].checkpoints, ElementsAre(first, second));
@@ -128,6 +126,7 @@ TEST_F(Checkpoints, TablesThatDoNotMatchAreRefusedByName) {
 TEST_F(Checkpoints, OnlyPartsThatCoverEveryShardOnceAreCommitted) {
   TestServer some(tables, {.shards = {5}});
   const std::string third = parent + "/3";
+  begin_checkpoint(third);
   EXPECT_EQ(some.write_part(third + "/part-0").error, "");
   EXPECT_THAT(error_message([&] { some.commit(third); }), HasSubstr("shard 0 is in 0 of its parts"));
   EXPECT_EQ(server.write_part(third + "/part-1").error, "");

@@ -71,6 +71,7 @@ class CrashRun {
     };
     TestServer servers[] = {TestServer(kTables, options(0)), TestServer(kTables, options(1))};
     for (uint64_t step = 1; step <= kSteps; ++step) {
+      begin_checkpoint(folder_of(step), disk);
       for (TestServer& server : servers) {
         server.push(push_of(step));
         server.store.pin(step);
@@ -82,6 +83,7 @@ class CrashRun {
       }
       servers[0].commit(folder_of(step), 2, step);
       reported_ = step;
+      amend_checkpoint(folder_of(step), {.only_if_best = true}, disk);
       if (step > 2) remove_checkpoint(folder_of(step - 2), disk);
     }
   }

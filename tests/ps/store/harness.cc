@@ -81,6 +81,7 @@ void TestServer::commit(const std::string& folder, size_t parts, uint64_t step) 
 }
 
 CheckpointOutcome TestServer::checkpoint(const std::string& folder, uint64_t step) {
+  begin_checkpoint(folder, options.file_system);
   CheckpointOutcome outcome = write_part(folder + "/part-0");
   if (!outcome.error.empty()) throw Error("{}", outcome.error);
   commit(folder, 1, step);
