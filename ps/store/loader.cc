@@ -12,7 +12,8 @@ Ticket Loader::fetch(const KeyList& keys, Pin* pin, const View& view) {
   if (pin == nullptr) keys_missed_ += missing.size();
 
   for (auto next = missing.begin(); next != missing.end();) {
-    const auto load = std::make_shared<Load>(Load{.pin_epoch = pin == nullptr ? 0 : pin->epoch});
+    const auto load =
+        std::make_shared<Load>(Load{.disk_epoch = memory_.disk_epoch, .pin_epoch = pin == nullptr ? 0 : pin->epoch});
     for (; next != missing.end() && load->ids.size() < kKeysPerBatch && load->floats < kFloatsPerBatch; ++next) {
       load->ids.push_back(*next);
       load->floats += memory_.tables[next->table].row_floats;
@@ -37,22 +38,24 @@ void Loader::finish(const Load& load, const std::string& error) {
     if (found == memory_.pins.end()) return;
     pin = &*found;
   }
-  if (!error.empty()) {
-    error_ = error;
-    for (const RowId& id : load.ids) memory_.partition_of(id.shard).cancel(id, pin);
-    return;
-  }
+  if (!error.empty()) error_ = error;
 
+  const auto is_wanted = [&](const RowId& id) {
+    return memory_.holds(id.shard) && !memory_.is_outdated(id.shard, load.disk_epoch);
+  };
   size_t next = 0;
   for (size_t index = 0; index < load.ids.size(); ++index) {
-    if (pin == nullptr && index + kLookAhead < load.ids.size()) {
-      const RowId& coming = load.ids[index + kLookAhead];
-      __builtin_prefetch(memory_.partition_of(coming.shard).rows().guess(coming));
-    }
+    const RowId& coming = load.ids[std::min(index + kLookAhead, load.ids.size() - 1)];
+    if (is_wanted(coming)) __builtin_prefetch(memory_.partition_of(coming.shard).rows().guess(coming));
     const RowId& id = load.ids[index];
     const bool exists = next < load.found.size() && load.found.id(next) == id;
     const Record record = exists ? decode_record(id, load.found.value(next++)) : Record{};
-    memory_.partition_of(id.shard).install(id, exists ? &record : nullptr, pin);
+    if (!is_wanted(id)) continue;
+    if (error.empty()) {
+      memory_.partition_of(id.shard).install(id, exists ? &record : nullptr, pin);
+    } else {
+      memory_.partition_of(id.shard).cancel(id, pin);
+    }
   }
 }
 

@@ -33,6 +33,7 @@ class Loader {
     std::vector<RowId> ids;
     size_t floats = 0;
     RecordBatch found;
+    Epoch disk_epoch = 0;
     Epoch pin_epoch = 0;  // 0: the current rows.
   };
 

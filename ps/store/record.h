@@ -47,6 +47,9 @@ Record decode_record(const RowId& id, std::string_view value);
 /// Records on their way to or from the disk.
 class RecordBatch {
  public:
+  /// Whoever fills a batch stops soon after this.
+  static constexpr size_t kFullBytes = 512 * kKiB;
+
   void add(const Record& record);
   void sort();
 

@@ -142,8 +142,7 @@ class Restorer {
     std::vector<uint64_t> rows(source.tables.size());
     const bool whole = reader.scan(shard.id, [&](Record record) {
       const TableId table = record.id.table;
-      if (table >= source.tables.size() ||
-          record.floats.size() != (record.sightings == 0 ? source.tables[table].row_floats * sizeof(float) : 0)) {
+      if (table >= source.tables.size() || !source.tables[table].fits(record)) {
         throw Error("{} is damaged: the row of key {} fits none of its tables", source.folder, record.id.key);
       }
       if (record.seen < source.tables[table].expiry.horizon(shard.steps[table])) return true;
@@ -205,7 +204,7 @@ View restore_to_disk(Restorer& restorer, Database& database) {
   RowId last;
   restorer.stream([&](const Record& record) {
     // Tables may have new numbers, which changes the order among records with one tag: those stay in one batch.
-    if (batch.bytes() > kMiB && (record.id.tag != last.tag || record.id.shard != last.shard)) {
+    if (batch.bytes() > RecordBatch::kFullBytes && (record.id.tag != last.tag || record.id.shard != last.shard)) {
       database.append(batch);
       batch = {};
     }
@@ -224,6 +223,8 @@ void restore_checkpoint(const std::string& folder, bool progress, Memory& memory
   if (memory.epoch != 1 || memory.dirty() || !memory.complete)
     throw Error("cannot load {} into a store that is in use", folder);
   Restorer restorer(folder, progress, memory);
+  // A part may also have rows of other shards.
+  for (ShardId shard = 0; shard < memory.shard_count; ++shard) memory.reset_epochs[shard] = memory.holds(shard) ? 0 : 1;
   if (!restore_to_memory(restorer, memory, tier.shares.rows)) {
     tier.write_back.start_from(restore_to_disk(restorer, tier.database));
     memory.complete = false;

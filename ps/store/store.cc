@@ -1,93 +1,47 @@
 #include "ps/store/store.h"
 
-#include <algorithm>
-#include <deque>
-#include <map>
 #include <set>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
-#include "ps/store/disk/publisher.h"
 #include "ps/store/restore.h"
+#include "ps/store/snapshots.h"
 #include "ps/store/tier.h"
+#include "ps/store/transfer.h"
 
 namespace cistern::ps {
 
 struct Store::State {
-  struct Snapshot {
-    Pin* pin;
-    std::vector<Ledger> ledgers;  // By shard.
-    std::string part_folder;      // Set while its checkpoint waits or is being written.
-  };
-
   explicit State(const StoreOptions& options)
       : seed(options.seed),
         memory(options),
         tier(memory, options),
-        ledgers(options.shard_count),
-        publisher(options.file_system),
-        publishing(tier.mailbox, 1) {}
+        snapshots(memory, tier, options.file_system),
+        exporter(memory, tier),
+        importer(memory),
+        ledgers(options.shard_count) {}
 
-  Snapshot& snapshot(SnapshotId id) {
-    const auto found = snapshots.find(id);
-    if (found == snapshots.end()) throw Error("snapshot {} is not pinned", id);
-    return found->second;
+  void require_held(ShardId shard) const {
+    if (!memory.holds(shard)) throw Error("this server does not hold shard {}", shard);
   }
 
-  Part describe(const Snapshot& snapshot) const {
-    Part part{.shard_count = memory.shard_count, .tables = specs};
-    for (const Table& table : memory.tables) part.seeds.push_back(table.seed);
-    for (const ShardId id : memory.shards()) {
-      Part::Shard& shard = part.shards.emplace_back(Part::Shard{id, snapshot.ledgers[id]});
-      for (TableId table = 0; table < specs.size(); ++table) {
-        const TableState& state = snapshot.pin->census.at(table, id);
-        shard.steps.push_back(state.steps);
-        shard.updates.push_back(state.updates);
-        shard.rows.push_back(state.rows);
-      }
-    }
-    return part;
-  }
-
-  void end_checkpoint(const CheckpointOutcome& outcome) {
-    snapshot(outcome.snapshot).part_folder.clear();
-    outcomes.push_back(outcome);
-  }
-
-  // Publishes the checkpoints whose pins the disk has reached.
-  void advance_checkpoints() {
-    for (; !unwritten.empty(); unwritten.pop_front()) {
-      const SnapshotId id = unwritten.front();
-      const Snapshot& next = snapshot(id);
-      const WriteBack::Written* written = tier.write_back.written(*next.pin);
-      if (written == nullptr && tier.write_back.failure().empty()) return tier.write_back.request(*next.pin);
-      if (written == nullptr || !written->capture) {
-        end_checkpoint({id, written == nullptr ? tier.write_back.failure() : written->error});
-        continue;
-      }
-      const auto outcome = std::make_shared<CheckpointOutcome>(CheckpointOutcome{id});
-      publishing.post([this, outcome, capture = written->capture, part = describe(next),
-                       folder = next.part_folder] { publisher.publish(*capture, part, folder, *outcome); },
-                      [this, outcome](const std::string& error) {
-                        outcome->error = error;
-                        end_checkpoint(*outcome);
-                      });
-    }
+  void reset(ShardId shard) {
+    ledgers[shard] = {};
+    importer.forget(shard);
+    tier.database.expire({});  // The shard's steps may start again.
   }
 
   const uint64_t seed;
   Memory memory;
   Tier tier;
+  Snapshots snapshots;
+  Exporter exporter;
+  Importer importer;
   std::vector<TableSpec> specs;
   std::set<std::string> names;
   std::vector<double> rates;
   std::vector<Ledger> ledgers;  // By shard.
-  std::map<SnapshotId, Snapshot> snapshots;
-  std::deque<SnapshotId> unwritten;
-  std::deque<CheckpointOutcome> outcomes;
   uint64_t keys_read = 0;
-  Publisher publisher;
-  TaskQueue publishing;
 };
 
 Store::Store(StoreOptions options) : state_(std::make_unique<State>(options)) {}
@@ -110,7 +64,7 @@ void Store::restore(const std::string& checkpoint_folder, bool progress) {
 }
 
 Ledger& Store::ledger(ShardId shard) {
-  if (!state_->memory.holds(shard)) throw Error("this server does not hold shard {}", shard);
+  state_->require_held(shard);
   return state_->ledgers[shard];
 }
 
@@ -156,7 +110,7 @@ void Store::read(const KeyList& keys, std::span<float> values) {
 }
 
 uint64_t Store::read(SnapshotId snapshot, const KeyList& keys, std::span<float> values) {
-  Pin* pin = state_->snapshot(snapshot).pin;
+  Pin* pin = state_->snapshots.at(snapshot).pin;
   state_->tier.load(keys, pin);
   const uint64_t unknown = state_->memory.read(*pin, keys, values);
   state_->tier.advance();
@@ -177,7 +131,7 @@ void Store::apply(const Update& update, std::span<const ShardId> shards) {
 }
 
 Ticket Store::fetch(const KeyList& keys, std::optional<SnapshotId> snapshot) {
-  return state_->tier.fetch(keys, snapshot ? state_->snapshot(*snapshot).pin : nullptr);
+  return state_->tier.fetch(keys, snapshot ? state_->snapshots.at(*snapshot).pin : nullptr);
 }
 
 bool Store::ready(Ticket ticket) const { return state_->tier.loader.ready(ticket); }
@@ -188,45 +142,58 @@ void Store::announce(const KeyList& keys) {
 
 std::string Store::pressure() { return state_->tier.pressure(); }
 
-void Store::pin(SnapshotId snapshot) {
-  constexpr size_t kMaxSnapshots = 2;
-  State& state = *state_;
-  if (state.snapshots.contains(snapshot)) throw Error("snapshot {} is pinned already", snapshot);
-  if (state.snapshots.size() == kMaxSnapshots) throw Error("at most {} snapshots can be pinned at once", kMaxSnapshots);
-  state.snapshots[snapshot] = {&state.memory.add_pin(Pin::Keeps::kAll), state.ledgers};
-}
+void Store::pin(SnapshotId snapshot) { state_->snapshots.pin(snapshot, state_->ledgers); }
 
 void Store::release(SnapshotId snapshot) {
-  const State::Snapshot& held = state_->snapshot(snapshot);
-  if (!held.part_folder.empty()) throw Error("snapshot {} is still being written to {}", snapshot, held.part_folder);
-  state_->tier.write_back.release(*held.pin);
-  state_->snapshots.erase(snapshot);
+  state_->snapshots.release(snapshot);
+  state_->exporter.forget(snapshot);
 }
 
 void Store::start_checkpoint(SnapshotId snapshot, const std::string& part_folder) {
-  State::Snapshot& held = state_->snapshot(snapshot);
-  if (!held.part_folder.empty()) throw Error("snapshot {} is being written already, to {}", snapshot, held.part_folder);
-  held.part_folder = part_folder;
-  state_->unwritten.push_back(snapshot);
-  state_->tier.write_back.request(*held.pin);
-  state_->tier.mailbox.post([] {});  // The disk may have the pin already.
+  start_checkpoint(snapshot, part_folder, state_->snapshots.at(snapshot).shards);
+}
+
+void Store::start_checkpoint(SnapshotId snapshot, const std::string& part_folder, std::span<const ShardId> shards) {
+  state_->snapshots.start_checkpoint(snapshot, part_folder, shards);
+}
+
+void Store::add_shard(ShardId shard) {
+  state_->memory.add_shard(shard);
+  state_->reset(shard);
+}
+
+void Store::drop_shard(ShardId shard) {
+  state_->require_held(shard);
+  state_->memory.drop_shard(shard);
+  state_->snapshots.drop_shard(shard);
+  state_->reset(shard);
+  state_->tier.mailbox.post([] {});  // `poll` frees its rows.
+}
+
+std::optional<ShardChunk> Store::export_shard(SnapshotId snapshot, ShardId shard, const std::string& cursor) {
+  return state_->exporter.chunk(state_->snapshots, snapshot, shard, cursor);
+}
+
+void Store::import_shard(ShardId shard, std::string_view bytes) {
+  state_->require_held(shard);
+  state_->tier.make_room();
+  state_->importer.take(shard, bytes, state_->ledgers[shard]);
+  state_->tier.advance();
 }
 
 std::optional<CheckpointOutcome> Store::poll() {
-  State& state = *state_;
-  state.tier.advance();
-  state.advance_checkpoints();
-  if (state.outcomes.empty()) return std::nullopt;
-  CheckpointOutcome outcome = std::move(state.outcomes.front());
-  state.outcomes.pop_front();
-  if (!state.outcomes.empty()) state.tier.mailbox.post([] {});
-  return outcome;
+  state_->tier.advance();
+  return state_->snapshots.poll();
 }
 
-StoreStats Store::stats() const {
+StoreStats Store::stats() const { return stats(state_->memory.shards()); }
+
+StoreStats Store::stats(std::span<const ShardId> shards) const {
+  for (const ShardId shard : shards) state_->require_held(shard);
   StoreStats stats{.keys_read = state_->keys_read};
   for (TableId table = 0; table < state_->specs.size(); ++table) {
-    stats.tables.push_back({state_->memory.census.rows(table), state_->rates[table]});
+    TableStats& own = stats.tables.emplace_back(TableStats{.rate = state_->rates[table]});
+    for (const ShardId shard : shards) own.rows += state_->memory.census.at(table, shard).rows;
   }
   state_->tier.add_stats(stats);
   return stats;

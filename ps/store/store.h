@@ -132,7 +132,7 @@ class Store {
   /// Starts writing a pinned snapshot, in the background, as one part of a checkpoint: the new folder `part_folder`.
   /// One is written at a time, in the order of their pins. It shares unchanged files with the last ones.
   void start_checkpoint(SnapshotId snapshot, const std::string& part_folder);
-  /// The same for some of the shards. It fails if one of them is dropped before its rows are on disk.
+  /// The same for some of the shards. It may fail if one of them is dropped before it ends.
   void start_checkpoint(SnapshotId snapshot, const std::string& part_folder, std::span<const ShardId> shards);
 
   /// Starts to hold a shard, with no rows and a blank ledger. Earlier pins do not have it.

@@ -54,10 +54,4 @@ void Table::initial_row(Key key, float* row) const {
   std::ranges::copy(optimizer.initial_state, row + spec.dim);
 }
 
-uint64_t Census::rows(TableId table) const {
-  uint64_t sum = 0;
-  for (ShardId shard = 0; shard < shard_count_; ++shard) sum += at(table, shard).rows;
-  return sum;
-}
-
 }  // namespace cistern::ps

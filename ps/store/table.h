@@ -52,6 +52,11 @@ struct Table {
   /// Writes `row_floats` floats.
   void initial_row(Key key, float* row) const;
 
+  /// Whether a stored record has the size that its kind has in this table.
+  bool fits(const Record& record) const {
+    return record.floats.size() == (record.sightings == 0 ? row_floats * sizeof(float) : 0);
+  }
+
   TableSpec spec;
   uint64_t salt;
   uint64_t seed;
@@ -68,7 +73,6 @@ class Census {
   void add_table() { states_.resize(states_.size() + shard_count_); }
   TableState& at(TableId table, ShardId shard) { return states_[table * shard_count_ + shard]; }
   const TableState& at(TableId table, ShardId shard) const { return states_[table * shard_count_ + shard]; }
-  uint64_t rows(TableId table) const;
 
  private:
   size_t shard_count_;

@@ -31,6 +31,7 @@ void Tier::advance() {
   trim_copies();  // First, so that what has just been loaded for a pin is still there for its reader.
   mailbox.deliver();
   write_back.advance();
+  if (memory_.sweep()) mailbox.post([] {});  // Comes back for the rest.
   trim_rows();
 }
 
@@ -43,11 +44,13 @@ void Tier::write_rows() {
 
 void Tier::trim_rows() {
   using enum Evictor::Urgency;
+  const uint64_t soft_limit = shares.rows - shares.rows / 16;
+  while (memory_.row_bytes() > soft_limit && memory_.sweep()) {
+  }
   // Writing starts before memory is full, but only while it fills: tables that fit are never written twice.
   if (memory_.row_bytes() > shares.rows / 4 * 3 && memory_.inserted_bytes() - inserted_at_write_ > shares.rows / 4)
     write_rows();
 
-  const uint64_t soft_limit = shares.rows - shares.rows / 16;
   if (memory_.row_bytes() <= soft_limit) return;
   const uint64_t target = soft_limit - std::min(shares.rows / 64, 256 * kKiB);
   rows_evicted_ += memory_.evict(target, kColdRows);

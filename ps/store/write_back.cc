@@ -43,13 +43,24 @@ void WriteBack::advance() {
   }
 }
 
+std::vector<ShardId> WriteBack::outdated_shards() const {
+  std::vector<ShardId> shards;
+  for (ShardId shard = 0; shard < memory_.shard_count; ++shard) {
+    if (memory_.is_outdated(shard, memory_.disk_epoch) && !memory_.is_outdated(shard, current_->epoch))
+      shards.push_back(shard);
+  }
+  return shards;
+}
+
 // After an error the writer skips the batches that are left, and reports it with the last.
 void WriteBack::send(const std::shared_ptr<RecordBatch>& batch, bool last) {
   const auto written = std::make_shared<Written>();
   const bool has_readers = current_->keeps == Pin::Keeps::kAll;
+  const std::vector<ShardId> outdated = last ? outdated_shards() : std::vector<ShardId>();
   const auto write = [=, this] {
     try {
       if (!writer_failed_) database_.append(*batch);
+      if (!writer_failed_ && last) database_.erase(outdated);
       if (!writer_failed_ && last) written->view = database_.commit();
       if (!writer_failed_ && last && has_readers) written->capture = database_.capture();
     } catch (const std::exception& error) {
@@ -92,6 +103,7 @@ void WriteBack::allow_expiry(const Pin& oldest) {
     if (!expiry) continue;
     horizons.resize((table + size_t{1}) * memory_.shard_count);
     for (const ShardId shard : memory_.shards()) {
+      if (memory_.is_outdated(shard, oldest.epoch)) continue;
       horizons[size_t{table} * memory_.shard_count + shard] = expiry.horizon(oldest.census.at(table, shard).steps);
     }
   }

@@ -49,6 +49,8 @@ class WriteBack {
   uint64_t rows_written() const { return rows_written_; }
 
  private:
+  /// Those whose old rows are to leave the disk with the current pin.
+  std::vector<ShardId> outdated_shards() const;
   void send(const std::shared_ptr<RecordBatch>& batch, bool last);
   void finish(Written written);
   void allow_expiry(const Pin& oldest);

@@ -23,6 +23,27 @@ constexpr auto kMaxCompactionWait = std::chrono::minutes(30);
 
 rocksdb::Slice slice_of(const DiskKey& key) { return {key.data(), key.size()}; }
 
+DiskKey first_key(ShardId shard, uint32_t tag = 0) {
+  return encode_key({.tag = tag, .shard = static_cast<uint16_t>(shard)});
+}
+
+// Visits a shard's records in order, from `tag` on, until `visit` returns false. Returns whether it saw them all.
+bool scan_shard(rocksdb::DB& db, const View& view, ShardId shard, uint32_t tag,
+                const std::function<bool(const Record&)>& visit) {
+  const DiskKey end = first_key(shard + 1);
+  const rocksdb::Slice bound = slice_of(end);
+  rocksdb::ReadOptions options;
+  options.snapshot = view.get();
+  options.iterate_upper_bound = &bound;
+  options.fill_cache = false;
+  const std::unique_ptr<rocksdb::Iterator> row(db.NewIterator(options));
+  for (row->Seek(slice_of(first_key(shard, tag))); row->Valid(); row->Next()) {
+    if (!visit(decode_record(decode_key(row->key().ToStringView()), row->value().ToStringView()))) return false;
+  }
+  require(row->status(), "read rows from", db.GetName());
+  return true;
+}
+
 using Horizons = std::shared_ptr<const std::vector<uint64_t>>;
 
 class ExpiryFilter : public rocksdb::CompactionFilter {
@@ -134,12 +155,21 @@ struct Database::State {
     waiting = false;
   }
 
-  void ingest() {
+  std::unique_ptr<rocksdb::SstFileWriter> start_file(const std::string& path) const {
+    remove_quietly(path);
+    rocksdb::EnvOptions file_options(options);
+    file_options.use_direct_writes = direct_io;
+    auto file = std::make_unique<rocksdb::SstFileWriter>(file_options, options, nullptr, false);
+    require(file->Open(path), "create", path);
+    return file;
+  }
+
+  void ingest(std::unique_ptr<rocksdb::SstFileWriter> written, const std::string& path) {
     rocksdb::ExternalSstFileInfo info;
-    require(writer->Finish(&info), "write", next_file());
-    writer.reset();
+    require(written->Finish(&info), "write", path);
+    written.reset();
     rocksdb::IngestExternalFileArg file{.column_family = db->DefaultColumnFamily(),
-                                        .external_files = {next_file()},
+                                        .external_files = {path},
                                         .files_checksums = {info.file_checksum},
                                         .files_checksum_func_names = {info.file_checksum_func_name}};
     file.options.move_files = true;
@@ -187,23 +217,30 @@ void Database::append(RecordBatch& batch) {
   if (batch.size() == 0) return;
   state.open();
   const std::string path = state.next_file();
-  if (!state.writer) {
-    abandon();
-    rocksdb::EnvOptions file_options(state.options);
-    file_options.use_direct_writes = state.direct_io;
-    state.writer = std::make_unique<rocksdb::SstFileWriter>(file_options, state.options, nullptr, false);
-    require(state.writer->Open(path), "create", path);
-  }
+  if (!state.writer) state.writer = state.start_file(path);
   batch.sort();
   for (size_t index = 0; index < batch.size(); ++index) {
     require(state.writer->Put(slice_of(encode_key(batch.id(index))), batch.value(index)), "write", path);
   }
 }
 
+void Database::erase(std::span<const ShardId> shards) {
+  State& state = *state_;
+  if (!state.db) return;
+  const std::string path = state.folder + "/erased.sst";
+  std::unique_ptr<rocksdb::SstFileWriter> file;
+  for (const ShardId shard : shards) {
+    if (scan_shard(*state.db, nullptr, shard, 0, [](const Record&) { return false; })) continue;
+    if (!file) file = state.start_file(path);
+    require(file->DeleteRange(slice_of(first_key(shard)), slice_of(first_key(shard + 1))), "write", path);
+  }
+  if (file) state.ingest(std::move(file), path);
+}
+
 View Database::commit() {
   State& state = *state_;
   state.open();
-  if (state.writer) state.ingest();
+  if (state.writer) state.ingest(std::move(state.writer), state.next_file());
   return {state.db->GetSnapshot(), [db = state.db.get()](const rocksdb::Snapshot* view) { db->ReleaseSnapshot(view); }};
 }
 
@@ -272,6 +309,17 @@ RecordBatch Database::read(const View& view, std::span<const RowId> ids) const {
   return found;
 }
 
+uint64_t Database::scan(const View& view, ShardId shard, uint32_t tag, RecordBatch& batch) const {
+  uint64_t next = tag;
+  const bool ended = scan_shard(*state_->db, view, shard, tag, [&](const Record& record) {
+    if (record.id.tag >= next && batch.bytes() >= RecordBatch::kFullBytes) return false;
+    batch.add(record);
+    next = record.id.tag + uint64_t{1};
+    return true;
+  });
+  return ended ? uint64_t{1} << 32 : next;
+}
+
 bool Database::waits_for_compaction() const { return state_->waiting; }
 
 void Database::stop_waiting() { state_->closing = true; }
@@ -283,11 +331,10 @@ uint64_t Database::disk_bytes() const {
 }
 
 struct PartReader::State {
-  std::string folder;
   std::unique_ptr<rocksdb::DB> db;
 };
 
-PartReader::PartReader(const std::string& folder) : state_(std::make_unique<State>(State{folder})) {
+PartReader::PartReader(const std::string& folder) : state_(std::make_unique<State>()) {
   const rocksdb::Options options = row_options(rocksdb::NewLRUCache(4 * kMiB, 0));
   state_->db = open_database(options, folder, true);
 }
@@ -295,17 +342,7 @@ PartReader::PartReader(const std::string& folder) : state_(std::make_unique<Stat
 PartReader::~PartReader() = default;
 
 bool PartReader::scan(ShardId shard, const std::function<bool(const Record&)>& visit) const {
-  const DiskKey end = encode_key({.shard = static_cast<uint16_t>(shard + 1)});
-  const rocksdb::Slice bound = slice_of(end);
-  rocksdb::ReadOptions options;
-  options.iterate_upper_bound = &bound;
-  options.fill_cache = false;
-  const std::unique_ptr<rocksdb::Iterator> row(state_->db->NewIterator(options));
-  for (row->Seek(slice_of(encode_key({.shard = static_cast<uint16_t>(shard)}))); row->Valid(); row->Next()) {
-    if (!visit(decode_record(decode_key(row->key().ToStringView()), row->value().ToStringView()))) return false;
-  }
-  require(row->status(), "read rows from", state_->folder);
-  return true;
+  return scan_shard(*state_->db, nullptr, shard, 0, visit);
 }
 
 }  // namespace cistern::ps

@@ -44,6 +44,8 @@ class Database {
 
   /// Adds to the next sorted file. The batch must follow all earlier ones; it need not be sorted.
   void append(RecordBatch& batch);
+  /// Removes what the database has of these shards. That file is not affected.
+  void erase(std::span<const ShardId> shards);
   /// Makes that file part of the database, after waiting for compaction if that is far behind.
   View commit();
   /// Drops that file.
@@ -55,6 +57,9 @@ class Database {
 
   /// The records of those of `ids`, which are ascending, that exist.
   RecordBatch read(const View& view, std::span<const RowId> ids) const;
+
+  /// Adds to `batch` a shard's next records from `tag` on. Returns the next tag, or 2^32.
+  uint64_t scan(const View& view, ShardId shard, uint32_t tag, RecordBatch& batch) const;
 
   /// From any thread.
   bool waits_for_compaction() const;

@@ -188,12 +188,16 @@ StoredManifest load_manifest(const std::string& checkpoint) {
   return unseal<wire::Manifest>(path, read_whole(path), Kind::kManifest, decode_manifest);
 }
 
+Part parse_part(const std::string& origin, std::string_view bytes) {
+  return unseal<wire::Part>(origin, bytes, Kind::kPart, decode_part);
+}
+
 Part load_part(const std::string& part_folder, StoredFile& found) {
   const std::string path = description_path(part_folder);
   const std::string bytes = read_whole(path);
   found.size = bytes.size();
   found.checksum = hash_bytes(bytes);
-  return unseal<wire::Part>(path, bytes, Kind::kPart, decode_part);
+  return parse_part(path, bytes);
 }
 
 Part load_listed_part(const std::string& checkpoint, const StoredFile& listed) {

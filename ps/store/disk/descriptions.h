@@ -39,6 +39,8 @@ std::string to_bytes(const StoredManifest& stored);
 
 /// These throw Error, naming the file, if it is missing, damaged or of a newer format version.
 StoredManifest load_manifest(const std::string& checkpoint);
+/// `origin` stands for the file in messages.
+Part parse_part(const std::string& origin, std::string_view bytes);
 /// Sets the size and checksum of `found`.
 Part load_part(const std::string& part_folder, StoredFile& found);
 /// Also throws unless it is the one that the manifest lists.

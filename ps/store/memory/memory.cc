@@ -12,7 +12,6 @@
 namespace cistern::ps {
 namespace {
 
-constexpr size_t kBatchBytes = 512 * kKiB;
 constexpr size_t kPagesPerBatch = 256;
 
 // The moments of unused weights decay into denormal numbers, on which some processors are a hundred times slower.
@@ -46,18 +45,47 @@ Memory::Memory(const StoreOptions& options)
     : Timeline(options.shard_count),
       shards_(checked_shards(options)),
       owner_(shard_count, kNobody),
-      workers_(std::max<size_t>(std::min(options.workers, shards_.size()), 1)) {
+      workers_(std::max<size_t>(std::min<size_t>(options.workers, shard_count), 1)) {
   clear();
 }
 
 void Memory::clear() {
   partitions_.clear();
-  for (size_t number = 0; number < workers_.size(); ++number) {
-    const size_t first = number * shards_.size() / workers_.size();
-    const auto own = std::span(shards_).subspan(first, (number + 1) * shards_.size() / workers_.size() - first);
-    for (const ShardId shard : own) owner_[shard] = number;
-    partitions_.push_back(std::make_unique<Partition>(*this, number, own));
-  }
+  for (size_t number = 0; number < workers_.size(); ++number)
+    partitions_.push_back(std::make_unique<Partition>(*this, number));
+  // In runs, so that two workers seldom write to one cache line of the census.
+  for (size_t place = 0; place < shards_.size(); ++place)
+    assign(shards_[place], place * workers_.size() / shards_.size());
+}
+
+void Memory::assign(ShardId shard, size_t partition) {
+  owner_[shard] = partition;
+  partitions_[partition]->add_shard(shard);
+}
+
+void Memory::reset(ShardId shard) {
+  reset_epochs[shard] = epoch;
+  for (TableId table = 0; table < tables.size(); ++table) census.at(table, shard) = {};
+}
+
+void Memory::add_shard(ShardId shard) {
+  if (shard >= shard_count) throw Error("there is no shard {} among {}", shard, shard_count);
+  if (holds(shard)) throw Error("this server holds shard {} already", shard);
+  const auto idlest = std::ranges::min_element(partitions_, {}, [](const auto& each) { return each->shard_count(); });
+  assign(shard, idlest - partitions_.begin());
+  shards_.insert(std::ranges::lower_bound(shards_, shard), shard);
+  reset(shard);
+}
+
+void Memory::drop_shard(ShardId shard) {
+  partition_of(shard).drop_shard(shard);
+  owner_[shard] = kNobody;
+  std::erase(shards_, shard);
+  reset(shard);
+}
+
+bool Memory::sweep() {
+  return std::ranges::any_of(partitions_, [](const auto& partition) { return partition->sweep(); });
 }
 
 void Memory::add_table(const TableSpec& spec, uint64_t seed) {
@@ -95,14 +123,17 @@ void Memory::apply(const Update& update, std::span<const ShardId> shards) {
 }
 
 bool Memory::reserve(const KeyList& keys, Pin* pin, std::vector<RowId>& missing) {
-  if (complete && (pin == nullptr || pin->keeps == Pin::Keeps::kAll)) return false;
+  if (pin == nullptr ? complete : has_all(*pin)) return false;
   std::vector<std::vector<RowId>> lists(partitions_.size());
   std::atomic<bool> waits = false;
   on_each_partition(keys.keys.size(), 0, [&](size_t number) {
     if (partitions_[number]->reserve(keys, pin, lists[number])) waits = true;
     std::sort(lists[number].begin(), lists[number].end());
   });
-  for (const auto& list : lists) missing.insert(missing.end(), list.begin(), list.end());
+  for (const auto& list : lists) {
+    const auto added = missing.insert(missing.end(), list.begin(), list.end());
+    std::inplace_merge(missing.begin(), added, missing.end());
+  }
   return waits;
 }
 
@@ -120,10 +151,20 @@ bool Memory::gather(Pin& pin, RecordBatch& batch) {
   for (size_t pages = 0;; ++pages) {
     const auto shard = std::ranges::lower_bound(shards_, pin.gathered >> 32);
     if (shard == shards_.end()) return true;
-    if (pages == kPagesPerBatch || batch.bytes() >= kBatchBytes) return false;
-    pin.gathered = std::max(pin.gathered, uint64_t{*shard} << 32);
-    partition_of(*shard).gather(pin, batch, kBatchBytes);
+    if (pages == kPagesPerBatch || batch.bytes() >= RecordBatch::kFullBytes) return false;
+    const uint64_t place = std::max(pin.gathered, uint64_t{*shard} << 32);
+    pin.gathered = partition_of(*shard).gather(pin, Partition::Rows::kUnwritten, place, batch, RecordBatch::kFullBytes);
   }
+}
+
+uint64_t Memory::gather_shard(const Pin& pin, ShardId shard, uint32_t tag, RecordBatch& batch) {
+  const uint64_t start = uint64_t{shard} << 32;
+  uint64_t next = tag;
+  for (size_t pages = 0; next < RowIndex::kTagEnd && pages < kPagesPerBatch && batch.bytes() < RecordBatch::kFullBytes;
+       ++pages) {
+    next = partition_of(shard).gather(pin, Partition::Rows::kAll, start + next, batch, RecordBatch::kFullBytes) - start;
+  }
+  return next;
 }
 
 uint64_t Memory::evict(uint64_t target_bytes, Evictor::Urgency urgency) {

@@ -22,6 +22,11 @@ class Memory : public Timeline {
   Partition& partition_of(ShardId shard) { return *partitions_[owner_[shard]]; }
 
   void add_table(const TableSpec& spec, uint64_t seed);
+  /// A shard starts and ends with blank table states, and what the disk has of it becomes outdated.
+  void add_shard(ShardId shard);
+  void drop_shard(ShardId shard);
+  /// Frees some rows of dropped shards. Returns whether there were any.
+  bool sweep();
   /// Drops every row.
   void clear();
 
@@ -36,6 +41,10 @@ class Memory : public Timeline {
   void remove_pin(const Pin& pin);
   /// Takes the next rows that the disk lacks at `pin`, in a bounded time. Returns whether they were the last.
   bool gather(Pin& pin, RecordBatch& batch);
+  /// Whether memory alone has every row of `pin`.
+  bool has_all(const Pin& pin) const { return complete && pin.keeps == Pin::Keeps::kAll; }
+  /// Takes a shard's next rows at such a pin, from `tag` on. Returns the next tag, or RowIndex::kTagEnd.
+  uint64_t gather_shard(const Pin& pin, ShardId shard, uint32_t tag, RecordBatch& batch);
   /// Returns the number of rows dropped.
   uint64_t evict(uint64_t target_bytes, Evictor::Urgency urgency);
 
@@ -49,6 +58,8 @@ class Memory : public Timeline {
  private:
   static constexpr uint32_t kNobody = UINT32_MAX;
 
+  void assign(ShardId shard, size_t partition);
+  void reset(ShardId shard);
   void on_each_partition(size_t keys, size_t floats, const std::function<void(size_t)>& work);
 
   std::vector<ShardId> shards_;

@@ -28,14 +28,23 @@ double rate_of(const Update& update, const TableSpec& spec, uint64_t steps_befor
   return spec.optimizer.rate_at(steps_before + update.steps);
 }
 
-Partition::Partition(Timeline& timeline, size_t number, std::span<const ShardId> shards)
+Partition::Partition(Timeline& timeline, size_t number)
     : timeline_(timeline),
       number_(number),
-      shards_(shards.begin(), shards.end()),
       owned_(timeline.shard_count, kNoPlan),
-      rows_(timeline.arena, shards, timeline.shard_count),
-      plan_of_shard_(owned_) {
-  for (const ShardId shard : shards) owned_[shard] = 0;
+      rows_(timeline.arena, timeline.shard_count, RowSet::Indexes::kByShard),
+      plan_of_shard_(owned_) {}
+
+void Partition::add_shard(ShardId shard) {
+  rows_.add_shard(shard);
+  shards_.push_back(shard);
+  owned_[shard] = 0;
+}
+
+void Partition::drop_shard(ShardId shard) {
+  rows_.drop_shard(shard);
+  std::erase(shards_, shard);
+  owned_[shard] = plan_of_shard_[shard] = kNoPlan;
 }
 
 void Partition::add_probes(TableId table, std::span<const Key> keys, uint64_t offset, const uint32_t* plan_of_shard) {
@@ -165,7 +174,7 @@ void Partition::plan(TableId id, const Update& update, std::span<const uint8_t> 
 
 RowSet& Partition::copies_of(Pin& pin) {
   auto& copies = pin.copies[number_];
-  if (!copies) copies = std::make_unique<RowSet>(timeline_.arena, std::span<const ShardId>(), timeline_.shard_count);
+  if (!copies) copies = std::make_unique<RowSet>(timeline_.arena, timeline_.shard_count, RowSet::Indexes::kOneForAll);
   return *copies;
 }
 
@@ -248,6 +257,7 @@ bool Partition::reserve(const KeyList& keys, Pin* pin, std::vector<RowId>& missi
   visit_probes(false, [&](const Probe& probe, Row* current) {
     const Row* row = pin == nullptr ? current : version_at(*pin, probe.id, current);
     if (row == nullptr) {
+      if (timeline_.is_outdated(probe.id.shard, timeline_.disk_epoch)) return;
       const Row head{.id = probe.id,
                      .epoch = pin == nullptr ? timeline_.disk_epoch : 0,
                      .state = RowState::kLoading,
@@ -278,29 +288,31 @@ void Partition::cancel(const RowId& id, Pin* pin) {
 }
 
 void Partition::restore(const Record& record) {
+  if (Row* pulled = rows_.find(record.id)) rows_.erase(pulled);
   fill(*rows_.insert({.id = record.id, .epoch = timeline_.epoch}, record.floats.size() / sizeof(float)), record);
   rows_.entry_of(record.id)->marked = 1;
 }
 
 // An entry is marked while its row may be newer than the disk, so the other rows are never touched.
-void Partition::gather(Pin& pin, RecordBatch& batch, size_t max_bytes) {
-  const auto shard = static_cast<ShardId>(pin.gathered >> 32);
-  const auto from = static_cast<uint32_t>(pin.gathered);
+uint64_t Partition::gather(const Pin& pin, Rows which, uint64_t place, RecordBatch& batch, size_t max_bytes) {
+  const auto shard = static_cast<ShardId>(place >> 32);
+  const auto from = static_cast<uint32_t>(place);
+  const auto is_wanted = [&](const Row& row) { return which == Rows::kAll || row.epoch > timeline_.disk_epoch; };
   const RowIndex& index = rows_.index(shard);
-  std::vector<RowIndex::Entry*> marked;
+  std::vector<RowIndex::Entry*> entries;
   for (RowIndex::Entry& entry : index.page(from)) {
-    if (entry.marked == 0) continue;
-    marked.push_back(&entry);
+    if (which == Rows::kAll ? entry.reference == 0 : entry.marked == 0) continue;
+    entries.push_back(&entry);
     __builtin_prefetch(rows_.row(entry.reference));
   }
 
   std::vector<Record> records;
-  for (RowIndex::Entry* entry : marked) {
+  for (RowIndex::Entry* entry : entries) {
     const Row* current = rows_.row(entry->reference);
     if (current->epoch <= timeline_.disk_epoch) entry->marked = 0;
-    if (entry->marked == 0 || current->id.tag < from) continue;
+    if (!is_wanted(*current) || current->id.tag < from) continue;
     const Row* row = version_at(pin, current->id, current);
-    if (row == nullptr || row->epoch <= timeline_.disk_epoch || has_expired(*row, pin.census)) continue;
+    if (row == nullptr || !is_wanted(*row) || has_expired(*row, pin.census)) continue;
     const uint32_t floats = row->state == RowState::kLive ? timeline_.tables[row->id.table].row_floats : 0;
     records.push_back({row->id,
                        row->seen,
@@ -321,7 +333,7 @@ void Partition::gather(Pin& pin, RecordBatch& batch, size_t max_bytes) {
     std::erase_if(records, [&](const Record& record) { return record.id.tag >= end; });
   }
   for (const Record& record : records) batch.add(record);
-  pin.gathered += end - from;
+  return place + (end - from);
 }
 
 }  // namespace cistern::ps

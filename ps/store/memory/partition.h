@@ -15,7 +15,12 @@ namespace cistern::ps {
 /// For `read` and `apply`, memory must have the answer: `reserve` has found nothing missing, or it has been installed.
 class alignas(64) Partition {
  public:
-  Partition(Timeline& timeline, size_t number, std::span<const ShardId> shards);
+  Partition(Timeline& timeline, size_t number);
+
+  void add_shard(ShardId shard);
+  void drop_shard(ShardId shard);
+  size_t shard_count() const { return shards_.size(); }
+  bool sweep() { return rows_.sweep(); }
 
   void read(const KeyList& keys, float* values);
   /// Returns the number of sparse keys that have no row.
@@ -31,11 +36,13 @@ class alignas(64) Partition {
   /// Frees a place that the disk could not fill.
   void cancel(const RowId& id, Pin* pin);
 
-  /// Adds a row from a checkpoint.
+  /// Adds a row from a checkpoint or another store.
   void restore(const Record& record);
 
-  /// Adds to `batch` the rows of one index page that the disk lacks at `pin`, from `pin.gathered` on, and moves that.
-  void gather(Pin& pin, RecordBatch& batch, size_t max_bytes);
+  enum class Rows { kUnwritten, kAll };
+  /// Adds to `batch` the rows of `pin` from `place` (shard << 32 | tag) to the end of that page of the index, or as far
+  /// as `max_bytes` allow. Returns the next place. For kAll, memory must have them all.
+  uint64_t gather(const Pin& pin, Rows which, uint64_t place, RecordBatch& batch, size_t max_bytes);
 
   uint64_t evict(uint64_t target_bytes, Evictor::Urgency urgency) {
     return evictor_.evict(rows_, target_bytes, timeline_.disk_epoch, urgency);
@@ -75,7 +82,7 @@ class alignas(64) Partition {
 
   Timeline& timeline_;
   const size_t number_;
-  const std::vector<ShardId> shards_;
+  std::vector<ShardId> shards_;
   std::vector<uint32_t> owned_;  // By shard: 0 or kNoPlan.
   RowSet rows_;
   Evictor evictor_;

@@ -11,6 +11,7 @@ namespace cistern::ps {
 namespace {
 
 constexpr uint32_t kMaxPageLoad = RowIndex::kPageEntries * 7 / 10;
+constexpr uint32_t kMaxMergedLoad = RowIndex::kPageEntries / 2;
 constexpr unsigned kMaxDepth = 20;  // The other bits of a tag choose its place in the page.
 
 template <typename T>
@@ -21,11 +22,25 @@ void repeat_each(std::vector<T>& items) {
 
 }  // namespace
 
-RowIndex::RowIndex(std::function<void*()> new_page) : info_(1), new_page_(std::move(new_page)) {
-  directory_.push_back(empty_page());
+PagePool::~PagePool() {
+  for (std::byte* slab : slabs_) arena_.give_back(slab);
 }
 
-RowIndex::Entry* RowIndex::empty_page() { return static_cast<Entry*>(std::memset(new_page_(), 0, kPageBytes)); }
+void* PagePool::take() {
+  if (idle_.empty()) {
+    std::byte* slab = slabs_.emplace_back(arena_.take());
+    for (size_t offset = 0; offset < Arena::kSlabBytes; offset += kPageBytes) idle_.push_back(slab + offset);
+  }
+  void* page = idle_.back();
+  idle_.pop_back();
+  return std::memset(page, 0, kPageBytes);
+}
+
+RowIndex::RowIndex(PagePool& pages) : directory_{static_cast<Entry*>(pages.take())}, info_(1), pages_(pages) {}
+
+RowIndex::~RowIndex() {
+  for (uint64_t tag = 0; tag < kTagEnd; tag = page_end(tag)) pages_.give_back(page_of(tag));
+}
 
 size_t RowIndex::first_slot_of(uint32_t tag) const {
   const unsigned spare_bits = depth_ - info_[slot_of(tag)].depth;
@@ -57,13 +72,37 @@ void RowIndex::erase(uint32_t tag, Entry* entry) {
   }
   page[hole] = {};
   --info_[first_slot_of(tag)].entries;
+  merge_if_sparse(tag);
+}
+
+void RowIndex::set_page(size_t first_slot, Entry* page, PageInfo info) {
+  const size_t slots = size_t{1} << (depth_ - info.depth);
+  std::fill_n(&directory_[first_slot], slots, page);
+  std::fill_n(&info_[first_slot], slots, info);
+}
+
+void RowIndex::merge_if_sparse(uint32_t tag) {
+  for (;;) {
+    const size_t own = first_slot_of(tag);
+    const uint8_t depth = info_[own].depth;
+    if (depth == 0) return;
+    const size_t other = own ^ (size_t{1} << (depth_ - depth));
+    const uint16_t entries = info_[own].entries + info_[other].entries;
+    if (info_[other].depth != depth || entries > kMaxMergedLoad) return;
+    Entry* kept = directory_[other];
+    for (const Entry& entry : page(tag)) {
+      if (entry.reference != 0) place_in(kept, entry);
+    }
+    pages_.give_back(directory_[own]);
+    set_page(std::min(own, other), kept, {entries, static_cast<uint8_t>(depth - 1)});
+  }
 }
 
 void RowIndex::split(uint32_t tag) {
   const unsigned depth = info_[slot_of(tag)].depth + 1;
   if (depth > kMaxDepth)
     throw Error("more than {} keys of one shard share 20 bits of their hash; raise cluster.shards", kMaxPageLoad);
-  const std::array halves{page_of(tag), empty_page()};
+  const std::array halves{page_of(tag), static_cast<Entry*>(pages_.take())};
   if (depth > depth_) {
     repeat_each(directory_);
     repeat_each(info_);
@@ -84,10 +123,8 @@ void RowIndex::split(uint32_t tag) {
   }
 
   const size_t first = first_slot_of(tag);
-  const size_t slots = size_t{1} << (depth_ - depth);
   for (const size_t half : {0, 1}) {
-    std::fill_n(&directory_[first + half * slots], slots, halves[half]);
-    std::fill_n(&info_[first + half * slots], slots, PageInfo{sizes[half], static_cast<uint8_t>(depth)});
+    set_page(first + (half << (depth_ - depth)), halves[half], {sizes[half], static_cast<uint8_t>(depth)});
   }
 }
 

@@ -1,14 +1,36 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <span>
 #include <vector>
 
+#include "ps/store/memory/arena.h"
+
 namespace cistern::ps {
 
+/// Cuts slabs into the pages of indexes.
+class PagePool {
+ public:
+  static constexpr size_t kPageBytes = 16 * kKiB;
+
+  explicit PagePool(Arena& arena) : arena_(arena) {}
+  ~PagePool();
+  PagePool(const PagePool&) = delete;
+  PagePool& operator=(const PagePool&) = delete;
+
+  /// Zeroed.
+  void* take();
+  void give_back(void* page) { idle_.push_back(page); }
+  size_t in_use() const { return slabs_.size() * (Arena::kSlabBytes / kPageBytes) - idle_.size(); }
+
+ private:
+  Arena& arena_;
+  std::vector<std::byte*> slabs_;
+  std::vector<void*> idle_;
+};
+
 /// Maps 32-bit tags to references, several to one tag if need be. Extendible hashing: a tag's high bits choose a flat
-/// page, its low bits a place to probe from. It grows by splitting one page, so no insertion takes long.
+/// page, its low bits a place to probe from. It grows and shrinks by one page at a time, so no call takes long.
 class RowIndex {
  public:
   struct Entry {
@@ -16,12 +38,13 @@ class RowIndex {
     uint32_t tag : 31;    ///< Without its lowest bit.
     uint32_t reference;   ///< 0 in an empty entry.
   };
-  static constexpr uint32_t kPageEntries = 2048;
-  static constexpr size_t kPageBytes = kPageEntries * sizeof(Entry);
+  static constexpr uint32_t kPageEntries = PagePool::kPageBytes / sizeof(Entry);
   static constexpr uint64_t kTagEnd = uint64_t{1} << 32;
 
-  /// `new_page` gives kPageBytes that outlive the index.
-  explicit RowIndex(std::function<void*()> new_page);
+  explicit RowIndex(PagePool& pages);
+  ~RowIndex();
+  RowIndex(const RowIndex&) = delete;
+  RowIndex& operator=(const RowIndex&) = delete;
 
   void prefetch(uint32_t tag) const { __builtin_prefetch(page_of(tag) + home_of(tag >> 1)); }
 
@@ -54,13 +77,14 @@ class RowIndex {
   size_t slot_of(uint32_t tag) const { return uint64_t{tag} >> (32 - depth_); }
   Entry* page_of(uint32_t tag) const { return directory_[slot_of(tag)]; }
   size_t first_slot_of(uint32_t tag) const;
-  Entry* empty_page();
+  void set_page(size_t first_slot, Entry* page, PageInfo info);
   void split(uint32_t tag);
+  void merge_if_sparse(uint32_t tag);
 
   std::vector<Entry*> directory_;
   unsigned depth_ = 0;
   std::vector<PageInfo> info_;
-  std::function<void*()> new_page_;
+  PagePool& pages_;
 };
 
 }  // namespace cistern::ps

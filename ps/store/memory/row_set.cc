@@ -11,12 +11,10 @@ namespace cistern::ps {
 
 static_assert(sizeof(Row) + 3 * sizeof(float) * kMaxRowFloats <= Arena::kSlabBytes);
 
-RowSet::RowSet(Arena& arena, std::span<const ShardId> shards, uint32_t shard_count)
-    : arena_(arena), index_of_shard_(shard_count) {
+RowSet::RowSet(Arena& arena, uint32_t shard_count, Indexes indexes)
+    : arena_(arena), pages_(arena), index_of_shard_(shard_count) {
   pool_for(0);
-  for (size_t place = 0; place < shards.size(); ++place) index_of_shard_[shards[place]] = place;
-  while (indexes_.size() < std::max<size_t>(shards.size(), 1)) indexes_.emplace_back([this] { return new_page(); });
-  bytes_ = 0;
+  if (indexes == Indexes::kOneForAll) std::ranges::fill(index_of_shard_, &indexes_.emplace_back(0, pages_).index);
 }
 
 RowSet::~RowSet() {
@@ -46,15 +44,39 @@ uint32_t RowSet::take_slab() {
   return number;
 }
 
-void* RowSet::new_page() {
-  if (spare_pages_.empty()) {
-    const uint32_t number = take_slab();
-    spare_pages_ = {slabs_[number], Arena::kSlabBytes};
+void RowSet::add_shard(ShardId shard) { index_of_shard_[shard] = &indexes_.emplace_back(shard, pages_).index; }
+
+void RowSet::drop_shard(ShardId shard) {
+  dropped_.splice(dropped_.end(), indexes_, std::ranges::find(indexes_, shard, &ShardIndex::shard));
+  index_of_shard_[shard] = nullptr;
+}
+
+bool RowSet::sweep() {
+  constexpr int kPassesPerCall = 8;
+  if (dropped_.empty()) return false;
+  for (int pass = 0; pass < kPassesPerCall && !dropped_.empty(); ++pass) {
+    ShardIndex& dropped = dropped_.front();
+    const size_t before = size_;
+    // Erasing moves entries and merges pages, so a page is done only when a pass finds nothing.
+    for (size_t place = 0; place < RowIndex::kPageEntries; ++place) {
+      if (const uint32_t reference = dropped.index.page(dropped.swept)[place].reference) erase(row(reference));
+    }
+    if (size_ == before) dropped.swept = dropped.index.page_end(dropped.swept);
+    if (dropped.swept == RowIndex::kTagEnd) dropped_.pop_front();
   }
-  void* page = spare_pages_.data();
-  spare_pages_ = spare_pages_.subspan(RowIndex::kPageBytes);
-  bytes_ += RowIndex::kPageBytes;
-  return page;
+  return true;
+}
+
+std::pair<RowIndex*, RowIndex::Entry*> RowSet::locate(const Row* wanted) {
+  RowIndex* index = index_of_shard_[wanted->id.shard];
+  for (auto dropped = dropped_.begin();; ++dropped) {
+    if (index != nullptr) {
+      RowIndex::Entry* entry =
+          index->find(wanted->id.tag, [&](uint32_t reference) { return row(reference) == wanted; });
+      if (entry != nullptr) return {index, entry};
+    }
+    index = dropped->shard == wanted->id.shard ? &dropped->index : nullptr;
+  }
 }
 
 Row* RowSet::insert(const Row& head, uint32_t floats) {
@@ -66,10 +88,10 @@ Row* RowSet::insert(const Row& head, uint32_t floats) {
 
   if (pool.size == pool.slabs.size() * pool.rows_per_slab) pool.slabs.push_back(take_slab());
   const uint32_t reference = pool.reference(pool.size);
-  indexes_[index_of_shard_[id.shard]].insert(id.tag, reference);
+  index_of_shard_[id.shard]->insert(id.tag, reference);
   ++pool.size;
   ++size_;
-  bytes_ += pool.cost;
+  row_bytes_ += pool.cost;
   inserted_bytes_ += pool.cost;
   Row* added = new (row(reference)) Row(head);
   added->wide = wide;
@@ -78,13 +100,13 @@ Row* RowSet::insert(const Row& head, uint32_t floats) {
 
 void RowSet::erase(Row* victim) {
   Pool& pool = pools_[victim->wide ? pool_of_table_[victim->id.table] : 0];
-  RowIndex::Entry* entry = entry_of(victim->id);
+  const auto [index, entry] = locate(victim);
   const uint32_t hole = entry->reference;
-  indexes_[index_of_shard_[victim->id.shard]].erase(victim->id.tag, entry);
+  index->erase(victim->id.tag, entry);
 
   const Row* last = row(pool.reference(--pool.size));
   if (last != victim) {
-    entry_of(last->id)->reference = hole;
+    locate(last).second->reference = hole;
     std::memcpy(static_cast<void*>(victim), last, pool.units * sizeof(Row));
   }
   if (pool.size % pool.rows_per_slab == 0) {
@@ -94,7 +116,7 @@ void RowSet::erase(Row* victim) {
   }
   --size_;
   ++erasures_;
-  bytes_ -= pool.cost;
+  row_bytes_ -= pool.cost;
 }
 
 Row* RowSet::resize(Row* old, uint32_t floats) {

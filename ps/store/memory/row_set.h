@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
+#include <utility>
 #include <vector>
 
 #include "ps/store/memory/arena.h"
@@ -15,13 +17,21 @@ class RowSet {
  public:
   static constexpr uint64_t kMaxBytes = 128 * kGiB;
 
-  /// With one index for each of `shards`, which the rows must belong to; or, if that is empty, one index for all.
-  RowSet(Arena& arena, std::span<const ShardId> shards, uint32_t shard_count);
+  enum class Indexes { kOneForAll, kByShard };
+
+  RowSet(Arena& arena, uint32_t shard_count, Indexes indexes);
   ~RowSet();
   RowSet(const RowSet&) = delete;
   RowSet& operator=(const RowSet&) = delete;
 
-  const RowIndex& index(ShardId shard) const { return indexes_[index_of_shard_[shard]]; }
+  /// With indexes by shard, rows must belong to a shard that has been added.
+  void add_shard(ShardId shard);
+  /// Its rows can no longer be found, but take room until `sweep` has erased them.
+  void drop_shard(ShardId shard);
+  /// Erases some thousands of dropped rows. Returns whether there was anything to do.
+  bool sweep();
+
+  const RowIndex& index(ShardId shard) const { return *index_of_shard_[shard]; }
   Row* row(uint32_t reference) const {
     return reinterpret_cast<Row*>(slabs_[reference / kSlabUnits]) + reference % kSlabUnits;
   }
@@ -51,7 +61,9 @@ class RowSet {
   uint64_t erasures() const { return erasures_; }
 
   /// Rows and indexes, without the first page of each index and the unused end of the last slabs.
-  uint64_t bytes() const { return bytes_; }
+  uint64_t bytes() const {
+    return row_bytes_ + (pages_.in_use() - indexes_.size() - dropped_.size()) * PagePool::kPageBytes;
+  }
   /// The bytes of all rows ever inserted.
   uint64_t inserted_bytes() const { return inserted_bytes_; }
   /// What a row adds to `bytes`, apart from the index.
@@ -73,22 +85,30 @@ class RowSet {
     }
   };
 
+  struct ShardIndex {
+    ShardIndex(ShardId id, PagePool& pages) : shard(id), index(pages) {}
+    ShardId shard;
+    RowIndex index;
+    uint64_t swept = 0;  ///< Once dropped: it has no tag below this.
+  };
+
   static uint32_t units_of(uint32_t floats) { return 1 + divide_up(floats * sizeof(float), sizeof(Row)); }
   uint32_t pool_for(uint32_t floats);
   uint32_t take_slab();
-  void* new_page();
+  std::pair<RowIndex*, RowIndex::Entry*> locate(const Row* wanted);
 
   Arena& arena_;
   std::vector<std::byte*> slabs_{nullptr};  // So that no reference is 0.
   std::vector<uint32_t> unused_slab_numbers_;
   std::vector<Pool> pools_;  // The first is for rows that are not wide.
   std::vector<uint32_t> pool_of_table_;
-  std::vector<RowIndex> indexes_;
-  std::vector<uint16_t> index_of_shard_;
-  std::span<std::byte> spare_pages_;
+  PagePool pages_;
+  std::list<ShardIndex> indexes_;
+  std::list<ShardIndex> dropped_;
+  std::vector<RowIndex*> index_of_shard_;
   size_t size_ = 0;
   uint64_t erasures_ = 0;
-  uint64_t bytes_ = 0;
+  uint64_t row_bytes_ = 0;
   uint64_t inserted_bytes_ = 0;
 };
 

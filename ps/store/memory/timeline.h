@@ -34,14 +34,18 @@ struct Pin {
 
 /// What the partitions share. A worker changes only its own shards' census and its own copies.
 struct Timeline {
-  explicit Timeline(uint32_t shards) : shard_count(shards), census(shards) {}
+  explicit Timeline(uint32_t shards) : shard_count(shards), census(shards), reset_epochs(shards) {}
+
+  /// Whether what the disk had of `shard` at the end of `disk_at` is from before it was last added or dropped.
+  bool is_outdated(ShardId shard, Epoch disk_at) const { return disk_at < reset_epochs[shard]; }
 
   const uint32_t shard_count;
   Arena arena;
   std::vector<Table> tables;
   Census census;
-  std::list<Pin> pins;   ///< Oldest first.
-  Epoch epoch = 1;       ///< The one that updates belong to.
+  std::vector<Epoch> reset_epochs;  ///< By shard: when it was last added or dropped.
+  std::list<Pin> pins;              ///< Oldest first.
+  Epoch epoch = 1;                  ///< The one that updates belong to.
   Epoch disk_epoch = 0;  ///< The disk holds every row as it was at the end of this one. Newer rows stay in memory.
   bool complete = true;  ///< No row is on disk only.
 };

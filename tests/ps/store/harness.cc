@@ -64,6 +64,20 @@ CheckpointOutcome TestServer::await_outcome() {
   }
 }
 
+std::vector<std::string> TestServer::export_shard(SnapshotId snapshot, ShardId shard,
+                                                  std::vector<CheckpointOutcome>* outcomes) {
+  std::vector<std::string> pieces;
+  for (std::string cursor;;) {
+    if (const auto chunk = store.export_shard(snapshot, shard, cursor)) {
+      pieces.push_back(chunk->bytes);
+      cursor = chunk->next;
+      if (cursor.empty()) return pieces;
+    } else if (const auto outcome = wait_and_poll()) {
+      outcomes->push_back(*outcome);
+    }
+  }
+}
+
 CheckpointOutcome TestServer::write_part(const std::string& part_folder) {
   constexpr SnapshotId kSnapshot = UINT64_MAX;
   store.pin(kSnapshot);

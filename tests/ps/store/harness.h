@@ -39,6 +39,9 @@ class TestServer {
   /// Waits for a wake, and polls. Throws if none comes.
   std::optional<CheckpointOutcome> wait_and_poll();
   CheckpointOutcome await_outcome();
+  /// Every piece of a shard, waiting where it must. Adds the outcomes that it meets to `outcomes`.
+  std::vector<std::string> export_shard(SnapshotId snapshot, ShardId shard,
+                                        std::vector<CheckpointOutcome>* outcomes = nullptr);
   /// Pins, writes and releases.
   CheckpointOutcome write_part(const std::string& part_folder);
   /// Commits the parts `part-0`, `part-1`, ... of `folder`.

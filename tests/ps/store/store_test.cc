@@ -66,10 +66,9 @@ TEST(Store, RefusesBadRequestsByName) {
   EXPECT_THAT(refusal(run_of_keys(0, 0, 50, 4)), HasSubstr("'rows' is in shard 0"));
   EXPECT_THAT(refusal(run_of_keys(1, 2, 1, 16)), HasSubstr("'tensor' has 2 blocks"));
   EXPECT_THAT(bad_input_message([&] { server.store.declare(tensor); }), HasSubstr("'tensor' exists"));
-  server.store.pin(1);
-  server.store.pin(2);
-  EXPECT_THAT(error_message([&] { server.store.pin(3); }), HasSubstr("at most 2"));
-  EXPECT_THAT(error_message([&] { server.store.release(3); }), HasSubstr("not pinned"));
+  for (const SnapshotId snapshot : {1, 2, 3}) server.store.pin(snapshot);
+  EXPECT_THAT(error_message([&] { server.store.pin(4); }), HasSubstr("at most 3"));
+  EXPECT_THAT(error_message([&] { server.store.release(4); }), HasSubstr("not pinned"));
 }
 
 TEST(Store, HoldsManyRowsInOneShardAndTheLargestRows) {
@@ -171,6 +170,110 @@ TEST(Tier, WorksWithDirectIo) {
   for (int number = 0; number < 10; ++number) EXPECT_THAT(server.pull(batch(number)), Each(-2));
   server.checkpoint(server.options.data_dir + "/full");
   EXPECT_THAT(verify_checkpoint(server.options.data_dir + "/full"), ::testing::IsEmpty());
+}
+
+class Moves : public ::testing::Test {
+ protected:
+  static std::vector<TableSpec> tables() { return {{"t", 16, 0, {0, 0.1}, {.type = "adam", .lr = 0.1}}}; }
+
+  static void fill(TestServer& server, int batches) {
+    for (int number = 0; number < batches; ++number) server.push(batch(number));
+  }
+};
+
+TEST_F(Moves, ACopyLargerThanMemoryGoesOnBitForBitWithinTheBudget) {
+  constexpr int kBatches = 100;
+  for (const uint64_t source_budget : {kGiB, 2 * kMiB}) {
+    TestServer source(tables(), {.shard_count = 1, .memory_budget = source_budget});
+    fill(source, kBatches);
+    source.store.ledger(0).record(4, {7, 70, 0});
+    source.store.pin(1);
+    source.push(batch(3));
+
+    TestServer copy(tables(), {.shard_count = 1, .memory_budget = 2 * kMiB});
+    copy.store.declare(summing_table("newer", 4));
+    copy.store.drop_shard(0);
+    copy.store.add_shard(0);
+    for (const std::string& piece : source.export_shard(1, 0)) {
+      EXPECT_LT(piece.size(), 1.2 * kMiB);
+      copy.store.import_shard(0, piece);
+    }
+    EXPECT_EQ(std::filesystem::exists(source.options.data_dir), source_budget < kGiB);
+    EXPECT_LT(copy.store.stats().memory_bytes, 3.5 * kMiB);
+    EXPECT_EQ(copy.store.stats().tables[0].rows, kBatches * kBatch);
+    EXPECT_TRUE(copy.store.ledger(0) == source.store.ledger(0));
+    copy.push(batch(3));
+    for (int number = 0; number < kBatches; number += 3) {
+      for (TestServer* server : {&source, &copy}) server->push(batch(number));
+      EXPECT_TRUE(copy.pull(batch(number)) == source.pull(batch(number)));
+    }
+  }
+}
+
+TEST_F(Moves, APieceThatDoesNotFitChangesNothing) {
+  TestServer source(tables(), {.shard_count = 2});
+  fill(source, 10);
+  source.store.pin(1);
+  const std::vector<std::string> pieces = source.export_shard(1, 0);
+  ASSERT_GT(pieces.size(), 1U);
+  TestServer copy(tables(), {.shard_count = 2});
+  const auto refusal = [&](ShardId shard, std::string_view bytes) {
+    return error_message([&] { copy.store.import_shard(shard, bytes); });
+  };
+  const auto resealed = [](std::string bytes) {
+    const uint64_t checksum = hash_bytes(bytes);
+    return bytes.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+  };
+  std::string body = pieces[0].substr(0, pieces[0].size() - sizeof(uint64_t));
+  EXPECT_THAT(refusal(0, ""), HasSubstr("cut short"));
+  EXPECT_THAT(refusal(0, body), HasSubstr("checksum"));
+  EXPECT_THAT(refusal(0, resealed(body.substr(0, body.size() - 1))), HasSubstr("cut short"));
+  body[body.size() - 48 * sizeof(float) - 13] ^= 1;  // The last row's key.
+  EXPECT_THAT(refusal(0, resealed(body)), HasSubstr("does not fit the table 't'"));
+  EXPECT_THAT(refusal(0, pieces[1]), HasSubstr("out of order"));
+  EXPECT_THAT(refusal(1, pieces[0]), HasSubstr("another shard"));
+  EXPECT_EQ(copy.store.stats().tables[0].rows, 0U);
+  for (const std::string& piece : pieces) copy.store.import_shard(0, piece);
+  EXPECT_THAT(refusal(0, pieces[0]), HasSubstr("out of order"));
+  EXPECT_EQ(copy.store.stats().tables[0].rows, source.store.stats(std::array{0U}).tables[0].rows);
+}
+
+TEST_F(Moves, ADroppedShardGivesItsMemoryBack) {
+  TestServer server(tables(), {.shard_count = 1});
+  fill(server, 50);
+  const uint64_t full = server.store.stats().memory_bytes;
+  server.store.drop_shard(0);
+  server.store.add_shard(0);
+  EXPECT_TRUE(server.pull(batch(0)) == TestServer(tables()).pull(batch(0)));
+  fill(server, 50);
+  EXPECT_LT(server.store.stats().memory_bytes, 1.2 * full);
+}
+
+TEST_F(Moves, ACheckpointLeavesOutTheBackups) {
+  const TemporaryFolder folder;
+  for (const ShardId shard : {0, 1}) {
+    TestServer server({summing_table("t", 16)}, {.shard_count = 2});
+    for (ShardId times = 0; times <= shard; ++times) fill(server, 5);
+    server.store.pin(1);
+    server.store.start_checkpoint(1, folder / ("c/part-" + std::to_string(shard)), std::array{shard});
+    EXPECT_EQ(server.await_outcome().error, "");
+    if (shard == 1) server.commit(folder / "c", 2);
+  }
+  EXPECT_EQ(read_manifest(folder / "c").rows[0], 5 * kBatch);
+
+  // It starts from the whole of a part, whose other shard must not come to light.
+  TestServer restored({summing_table("t", 16)}, {.shard_count = 2, .shards = {1}, .memory_budget = 64 * kKiB});
+  restored.store.restore(folder / "c", true);
+  restored.store.declare(summing_table("later", 16));
+  restored.store.add_shard(0);
+  for (int round = 0; round < 2; ++round) {
+    const std::vector<float> values = restored.pull(batch(round));
+    for (Key place = 0; place < kBatch; ++place) {
+      ASSERT_EQ(values[place * 16], shard_of(key_hash(table_salt("t"), round * kBatch + place), 2) == 1 ? -2 : 0);
+    }
+    restored.push(run_of_keys(1, 0, kBatch, 16));
+    EXPECT_EQ(restored.write_part(folder / ("d/part-" + std::to_string(round))).error, "");
+  }
 }
 
 /// Servers that share 8 shards, and a job whose gradients depend on the weights that it pulls.

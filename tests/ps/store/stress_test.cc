@@ -1,4 +1,4 @@
-// Compares stores with a plain map, under random pushes, pulls, pins, checkpoints and restarts.
+// Compares stores with a plain map, under random pushes, pulls, pins, checkpoints, restarts and moves.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -66,6 +66,19 @@ class Model {
     return values;
   }
 
+  void take_shard(const Model& source, ShardId shard) {
+    const auto is_in_shard = [&](const auto& entry) {
+      return shard_for(tables_[entry.first.first], entry.first.second) == shard;
+    };
+    for (auto& entry : entries_) {
+      if (is_in_shard(entry)) entry.second = {};  // The key stays, so that `every_key` asks for it.
+    }
+    for (const auto& entry : source.entries_) {
+      if (is_in_shard(entry)) entries_[entry.first] = entry.second;
+    }
+    for (TableId table = 0; table < tables_.size(); ++table) steps_[table][shard] = source.steps_[table][shard];
+  }
+
   std::vector<uint64_t> rows() const {
     std::vector<uint64_t> counts(tables_.size());
     for (const auto& [name, entry] : entries_) counts[name.first] += is_live(name.first, name.second, entry);
@@ -111,7 +124,9 @@ class Stress {
     for (int round = 0; round < rounds && !testing::Test::HasFailure(); ++round) {
       SCOPED_TRACE(round);
       const uint64_t choice = random_.below(100);
-      if (choice < 45)
+      if (choice < 3)
+        replace_shard();
+      else if (choice < 45)
         push();
       else if (choice < 60)
         compare(*server_, model_, draw());
@@ -127,6 +142,7 @@ class Stress {
         start_checkpoint();
       else if (const auto outcome = server_->store.poll())
         finish_checkpoint(*outcome);
+      finish_late_checkpoints();
     }
     while (writing()) finish_checkpoint(server_->await_outcome());
     compare_all(*server_, model_);
@@ -135,11 +151,13 @@ class Stress {
 
   StoreStats totals;
   int checkpoints = 0;
+  int moves = 0;
 
  private:
   struct Pinned {
     Model model;
     std::string folder;
+    std::set<ShardId> lost;
   };
 
   std::unique_ptr<TestServer> start() {
@@ -153,7 +171,7 @@ class Stress {
     totals.pins_spilled += stats.pins_spilled;
   }
 
-  Request draw() {
+  Request draw(const std::set<ShardId>& without = {}) {
     Request request;
     const uint64_t most = random_.below(8) == 0 ? 1500 : 150;
     for (TableId table = 0; table < tables_.size(); ++table) {
@@ -165,6 +183,7 @@ class Stress {
         keys.insert(spec.is_dense() ? random_.below(spec.dense_blocks())
                                     : 1 - rank);  // 0 and the largest are keys too.
       }
+      std::erase_if(keys, [&](Key key) { return without.contains(shard_for(spec, key)); });
       request.segments.push_back({table, static_cast<uint32_t>(keys.size())});
       for (const Key key : keys) {
         request.keys.push_back(key);
@@ -190,14 +209,33 @@ class Stress {
     }
   }
 
-  void push() {
-    const Request request = draw();
+  void push(const std::set<ShardId>& without = {}) {
+    const Request request = draw(without);
     std::vector<ShardId> shards = server_->shards;
+    std::erase_if(shards, [&](ShardId shard) { return without.contains(shard); });
     if (random_.below(4) == 0) std::erase_if(shards, [&](ShardId) { return random_.below(2) == 0; });
     maybe_fetch(request, {});
     server_->store.apply({request.list(), request.gradients}, shards);
     model_.push(request, shards);
-    finish_late_checkpoints();
+  }
+
+  // Drops a shard, and brings it back empty or as it was at a pin.
+  void replace_shard() {
+    const auto shard = static_cast<ShardId>(random_.below(kShards));
+    Model source;
+    std::vector<std::string> pieces;
+    if (const auto pin = any_pin(); pin != pins_.end() && !pin->second.lost.contains(shard)) {
+      source = pin->second.model;
+      pieces = server_->export_shard(pin->first, shard, &late_outcomes_);
+      ++moves;
+    }
+    server_->store.announce(draw().list());
+    server_->store.drop_shard(shard);
+    for (auto& pin : pins_) pin.second.lost.insert(shard);
+    if (random_.below(2) == 0) push({shard});
+    server_->store.add_shard(shard);
+    for (const std::string& piece : pieces) server_->store.import_shard(shard, piece);
+    model_.take_shard(source, shard);
   }
 
   static void compare(TestServer& server, const Model& model, const Request& request) {
@@ -212,7 +250,7 @@ class Stress {
     EXPECT_EQ(rows, model.rows());
   }
 
-  auto any_pin() { return std::next(pins_.begin(), pins_.empty() ? 0 : random_.below(pins_.size())); }
+  std::map<SnapshotId, Pinned>::iterator any_pin() { return std::next(pins_.begin(), pins_.empty() ? 0 : random_.below(pins_.size())); }
   bool writing() const {
     return std::ranges::any_of(pins_, [](const auto& pin) { return !pin.second.folder.empty(); });
   }
@@ -220,17 +258,16 @@ class Stress {
   void read_pin() {
     const auto pin = any_pin();
     if (pin == pins_.end()) return;
-    const Request request = draw();
+    const Request request = draw(pin->second.lost);
     maybe_fetch(request, pin->first);
     uint64_t unknown = 0;
     uint64_t expected_unknown = 0;
     EXPECT_TRUE(server_->pull(pin->first, request, &unknown) == pin->second.model.pull(request, expected_unknown));
     EXPECT_EQ(unknown, expected_unknown);
-    finish_late_checkpoints();
   }
 
   void pin() {
-    if (pins_.size() == 2) return;
+    if (pins_.size() == 3) return;
     server_->store.pin(++last_snapshot_);
     pins_[last_snapshot_] = {model_};
   }
@@ -244,16 +281,17 @@ class Stress {
 
   void start_checkpoint() {
     const auto pin = any_pin();
-    if (pin == pins_.end() || !pin->second.folder.empty()) return;
+    if (pin == pins_.end() || !pin->second.folder.empty() || !pin->second.lost.empty()) return;
     pin->second.folder = folder_ / std::to_string(++checkpoints);
     server_->store.start_checkpoint(pin->first, pin->second.folder + "/part-0");
   }
 
   // Checks the checkpoint in a new store, and now and then goes on with that one.
   void finish_checkpoint(const CheckpointOutcome& outcome) {
-    ASSERT_EQ(outcome.error, "");
     Pinned& pinned = pins_.at(outcome.snapshot);
     const std::string folder = std::exchange(pinned.folder, {});
+    if (!pinned.lost.empty() && outcome.error.find("has not held shard") != std::string::npos) return;
+    ASSERT_EQ(outcome.error, "");
     server_->commit(folder);
     EXPECT_EQ(read_manifest(folder).rows, pinned.model.rows());
     auto restored = start();
@@ -281,6 +319,7 @@ class Stress {
 void stress(uint64_t first_seed, uint64_t seeds, uint64_t budget, bool outgrows_memory) {
   StoreStats totals;
   int checkpoints = 0;
+  int moves = 0;
   for (uint64_t seed = first_seed; seed < first_seed + seeds; ++seed) {
     SCOPED_TRACE(fmt::format("seed {}, budget {}", seed, budget));
     Stress stress(seed, budget);
@@ -288,8 +327,10 @@ void stress(uint64_t first_seed, uint64_t seeds, uint64_t budget, bool outgrows_
     totals.rows_evicted += stress.totals.rows_evicted;
     totals.pins_spilled += stress.totals.pins_spilled;
     checkpoints += stress.checkpoints;
+    moves += stress.moves;
   }
   EXPECT_GT(checkpoints, 0);
+  EXPECT_GT(moves, 0);
   EXPECT_EQ(totals.rows_evicted > 0, outgrows_memory);
   EXPECT_EQ(totals.pins_spilled > 0, outgrows_memory);
 }
