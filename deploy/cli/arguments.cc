@@ -10,7 +10,8 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/data/generate.h"
-#include "deploy/cli/commands/commands.h"
+#include "common/net/address.h"
+#include "deploy/cli/commands/support.h"
 
 namespace cistern::cli {
 namespace {
@@ -37,6 +38,14 @@ CLI::Validator whole_number(uint64_t lowest, uint64_t highest) {
   return {check, ""};
 }
 
+std::string check_peer(std::string& text) {
+  try {
+    return net::Address::parse(text).port == 0 ? "needs the port that the coordinator printed, not 0" : "";
+  } catch (const BadInput& error) {
+    return error.what();
+  }
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -45,19 +54,28 @@ class CommandLine {
         "`cistern COMMAND --help` describes a command.\nExit status: 0 done, 1 failed while running, 2 bad input, "
         "128+N stopped by signal N.");
     app_.require_subcommand(1);
+    app_.get_formatter()->label("TEXT", "");
+    app_.get_formatter()->label("REQUIRED", "(required)");
+    app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
     add_job_commands();
     add_run_commands();
     add_roles();
   }
 
-  int run(const std::vector<std::string>& words) {
+  int run(std::vector<std::string> words) {
     for (const std::string& word : words) in_.command_line += (in_.command_line.empty() ? "" : " ") + shell_word(word);
     if (words.size() < 2) throw BadInput("name a command\n\n{}", app_.help());
-    check_command(words[1]);
+    if (words[1] == "help") {
+      words.erase(words.begin() + 1);
+      words.emplace_back("--help");
+    }
+    check_command(words);
     try {
       app_.parse(std::vector<std::string>(words.rbegin(), words.rend() - 1));
     } catch (const CLI::Success& help) {
       return app_.exit(help);
+    } catch (const CLI::ExtrasError&) {
+      refuse_extra(app_.remaining(true).front());
     } catch (const CLI::ParseError& error) {
       throw BadInput("{}; see `cistern {}--help`", error.what(), words[1].starts_with('-') ? "" : words[1] + " ");
     }
@@ -70,13 +88,38 @@ class CommandLine {
  private:
   using Action = std::function<int(const Arguments&)>;
 
-  void check_command(const std::string& word) const {
+  void check_command(const std::vector<std::string>& words) const {
+    const CLI::App* parent = &app_;
+    std::string typed = "cistern";
+    for (size_t i = 1;; ++i) {
+      std::vector<std::string> names;
+      for (const CLI::App* command : parent->get_subcommands(nullptr)) names.push_back(command->get_name());
+      if (names.empty()) return;
+      if (i == words.size()) throw BadInput("`{}` needs one of: {}", typed, join(names));
+      if (words[i].starts_with('-')) return;
+      if (std::find(names.begin(), names.end(), words[i]) == names.end()) {
+        throw BadInput("there is no command {}; the nearest is {}, and `{} --help` lists all", quote(words[i]),
+                       quote(nearest(words[i], names)), typed);
+      }
+      parent = parent->get_subcommand(words[i]);
+      typed += " " + words[i];
+    }
+  }
+
+  [[noreturn]] void refuse_extra(const std::string& word) const {
+    const CLI::App* command = &app_;
+    std::string typed = "cistern";
+    while (!command->get_subcommands().empty()) {
+      command = command->get_subcommands().front();
+      typed += " " + command->get_name();
+    }
+    if (!word.starts_with('-')) throw BadInput("{} is one argument too many; see `{} --help`", quote(word), typed);
     std::vector<std::string> names;
-    for (const CLI::App* command : app_.get_subcommands([](const CLI::App*) { return true; }))
-      names.push_back(command->get_name());
-    if (word.starts_with('-') || std::find(names.begin(), names.end(), word) != names.end()) return;
-    throw BadInput("there is no command {}; the nearest is {}, and `cistern --help` lists all", quote(word),
-                   quote(nearest(word, names)));
+    for (const CLI::Option* option : command->get_options()) {
+      if (option->nonpositional() && option->get_group() != kHidden) names.push_back(option->get_name());
+    }
+    throw BadInput("`{}` has no option {}; it takes {}{}", typed, quote(word), join(names),
+                   command->get_option_no_throw("--set") ? ". Keys of the job are changed with --set KEY=VALUE" : "");
   }
 
   CLI::App* add(CLI::App& parent, const char* name, const char* description, const std::string& example,
@@ -92,6 +135,15 @@ class CommandLine {
     return command->add_option(name, value, description)->transform(whole_number(lowest, highest))->type_name("N");
   }
 
+  static CLI::Option* add_choice(CLI::App* command, const char* name, std::string& value, const char* description,
+                                 const std::vector<std::string>& choices) {
+    const auto check = [choices](const std::string& text) {
+      const bool known = std::find(choices.begin(), choices.end(), text) != choices.end();
+      return known ? "" : fmt::format("must be one of {}, not {}", join(choices), quote(text));
+    };
+    return command->add_option(name, value, description)->check(check)->type_name(join(choices, "|"));
+  }
+
   void add_set(CLI::App* command) {
     command->add_option("--set", in_.overrides, "Override a key of the job with a YAML value")
         ->type_name("KEY=VALUE")
@@ -99,7 +151,7 @@ class CommandLine {
   }
 
   void add_devices(CLI::App* command) {
-    command->add_option("--devices", in_.devices, "auto, cpu, cuda:0,1 or best:N")->capture_default_str();
+    command->add_option("--devices", in_.devices, "auto (the default), cpu, cuda:0,1 or best:N")->type_name("WHICH");
   }
 
   void add_run_folder(CLI::App* command) {
@@ -136,11 +188,10 @@ class CommandLine {
 
     command = add(app_, "generate", "Write synthetic data and a job file for it",
                   "generate --preset light --rows 1000000 --out data", [this](const Arguments&) {
-                    std::puts(data::generate(generate_, in_.out).c_str());
+                    print_result(data::generate(generate_, in_.out) + "\n");
                     return 0;
                   });
-    command->add_option("--preset", generate_.preset, "The model and its columns")
-        ->check(CLI::IsMember({"light", "reference"}))
+    add_choice(command, "--preset", generate_.preset, "The model and its columns", {"light", "reference"})
         ->capture_default_str();
     add_count(command, "--rows", generate_.rows, "Rows of training data", 1e12)->required();
     command->add_option("--out", in_.out, "The folder to write")->required()->type_name("DIR");
@@ -151,15 +202,12 @@ class CommandLine {
 
     command = add(app_, "bench", "Time the training of a preset or a job", "bench light --max-steps 200", bench);
     command->add_option("MODEL", in_.target, "light, reference or a job file")->required();
-    command->add_option("--mode", in_.mode, "sp: one GPU; mp: all")
-        ->check(CLI::IsMember({"sp", "mp"}))
-        ->capture_default_str();
+    add_choice(command, "--mode", in_.mode, "sp: one GPU; mp: all", {"sp", "mp"})->capture_default_str();
     add_count(command, "--batch-size", in_.batch_size, "Replaces the job's", UINT32_MAX);
-    command->add_option("--precision", in_.precision, "Replaces the job's")
-        ->check(CLI::IsMember({"fp32", "fp16", "bf16"}));
+    add_choice(command, "--precision", in_.precision, "Replaces the job's", {"fp32", "fp16", "bf16"});
     add_count(command, "--max-steps", in_.max_steps, "Steps to run, of which the first fifth warms up", 1e12)
         ->capture_default_str();
-    command->add_option("--timeout", in_.timeout, "Fail after this long")->capture_default_str();
+    command->add_option("--timeout", in_.timeout, "Fail after this long")->type_name("TIME")->capture_default_str();
     add_set(command);
     add_devices(command);
   }
@@ -195,6 +243,7 @@ class CommandLine {
         add(app_, role, description, role + std::string(" --coordinator 127.0.0.1:7070"), std::move(action));
     command->add_option("--coordinator", in_.coordinator, "Where the coordinator listens")
         ->required()
+        ->check(CLI::Validator(check_peer, ""))
         ->type_name("HOST:PORT");
     add_count(command, "--threads", in_.threads, "Threads that compute (default: one for each core)", 1024);
     return command;
@@ -215,6 +264,7 @@ class CommandLine {
     add_listen(command);
     add_count(command, "--servers", in_.servers, "Servers to wait for (default: the job's, or 1)", 4096);
     command->add_option("--member-timeout", in_.member_timeout, "Give up a member that is silent for this long")
+        ->type_name("TIME")
         ->capture_default_str();
     command->add_flag("--launched", in_.launched)->group(kHidden);
 
@@ -240,6 +290,12 @@ class CommandLine {
 
 }  // namespace
 
-int run_command_line(const std::vector<std::string>& words) { return CommandLine().run(words); }
+int run_command_line(const std::vector<std::string>& words) {
+  try {
+    return CommandLine().run(words);
+  } catch (const OutputClosed&) {
+    return 128 + SIGPIPE;
+  }
+}
 
 }  // namespace cistern::cli

@@ -59,7 +59,7 @@ struct Child {
 
 std::vector<int> watched_signals() {
   std::vector<int> signals = stop_signals();
-  signals.push_back(SIGCHLD);
+  signals.insert(signals.end(), {SIGCHLD, SIGTSTP});
   return signals;
 }
 
@@ -150,6 +150,7 @@ class Launcher {
 
   void handle(int signal) {
     if (signal == SIGCHLD || signal == 0) return;
+    if (signal == SIGTSTP) return suspend();
     const bool again = stop_signal_ != 0;
     if (!again) stop_signal_ = signal;
     // `timeout` and the like send one request to both this process and its group.
@@ -159,6 +160,20 @@ class Launcher {
     stopped_at_ = Clock::now();
     if (options_.folder_lock >= 0) console_.warn("stopping after a checkpoint; a second signal stops at once");
     coordinator_.process->signal(signal);
+  }
+
+  // A terminal's Ctrl-Z reaches only this process.
+  void suspend() {
+    signal_all(SIGSTOP);
+    ::raise(SIGSTOP);
+    signal_all(SIGCONT);
+  }
+
+  void signal_all(int signal) const {
+    coordinator_.process->signal(signal);
+    for (const Child& child : children_) {
+      if (child.process) child.process->signal(signal);
+    }
   }
 
   void abort(const std::string& reason) {

@@ -96,10 +96,11 @@ std::string StatusText::evaluation() const {
 
 std::string StatusText::outcome() const {
   const Json& json = *json_;
-  std::string text =
-      fmt::format("{}: {} steps, {} samples, {} samples/s, {} rows, {}\n", field<std::string>(json, "state"),
-                  count(json, "step"), count(json, "samples"), count(json, "samples_per_second"), count(json, "rows"),
-                  format_duration(from_seconds(field<double>(json, "seconds"))));
+  const bool has_rate = field<double>(json, "samples_per_second") > 0;
+  const std::string rate = has_rate ? count(json, "samples_per_second") + " samples/s, " : "";
+  std::string text = fmt::format("{}: {} steps, {} samples, {}{} embedding rows, {}\n",
+                                 field<std::string>(json, "state"), count(json, "step"), count(json, "samples"), rate,
+                                 count(json, "rows"), format_duration(from_seconds(field<double>(json, "seconds"))));
   if (field<uint64_t>(json, "skipped_batches") > 0) {
     text += fmt::format("skipped: {} batches whose gradients were not finite\n", count(json, "skipped_batches"));
   }
@@ -121,7 +122,7 @@ std::string StatusText::as_summary(const std::string& state, const std::string& 
                {"status", state},
                {"reason", reason},
                {"steps", field<uint64_t>(*json_, "step")}};
-  for (const char* name : {"samples", "rows"}) summary[name] = field<uint64_t>(*json_, name);
+  for (const char* name : {"samples", "skipped_batches", "rows"}) summary[name] = field<uint64_t>(*json_, name);
   for (const char* name : {"seconds", "samples_per_second"}) summary[name] = field<double>(*json_, name);
   for (const char* name : {"eval", "best", "checkpoint"}) summary[name] = field<Json>(*json_, name);
   summary["members"] = Json::array();

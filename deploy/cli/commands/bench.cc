@@ -26,6 +26,16 @@ Job job_to_time(const Arguments& arguments, const TemporaryFolder& folder) {
   return load_job(data::generate(options, folder / "data"), overrides);
 }
 
+Launch prepare(const Arguments& arguments, const TemporaryFolder& folder) {
+  const StopWatcher cleaner = remove_on_stop(folder);
+  Launch launch{.job = job_to_time(arguments, folder), .run_folder = folder.path(), .saves = false};
+  launch.job.train.max_steps = arguments.max_steps;
+  launch.job.train.epochs = 0;
+  launch.job.data.eval.clear();
+  plan(launch);
+  return launch;
+}
+
 }  // namespace
 
 int bench(const Arguments& arguments) {
@@ -33,12 +43,8 @@ int bench(const Arguments& arguments) {
   nn::DeviceChoice devices = nn::choose_devices(arguments.devices);
   if (arguments.mode == "sp" && devices.cuda_indices.size() > 1) devices.cuda_indices.resize(1);
   const TemporaryFolder folder;
-  Launch launch{.job = job_to_time(arguments, folder), .run_folder = folder.path(), .saves = false};
-  Job& job = launch.job;
-  job.train.max_steps = arguments.max_steps;
-  job.train.epochs = 0;
-  job.data.eval.clear();
-  plan(launch);
+  Launch launch = prepare(arguments, folder);
+  const Job& job = launch.job;
 
   const LaunchOutcome outcome = run_locally(launch, {.roles = staff(launch, devices), .timeout = timeout});
   throw_if_failed(outcome);

@@ -1,3 +1,4 @@
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -25,6 +26,14 @@ std::string describe(const nn::Device& device) {
   if (device.cuda_indices.empty())
     return fmt::format("cpu, {} thread{}", device.threads, device.threads == 1 ? "" : "s");
   return cuda_devices(device.cuda_indices);
+}
+
+// A launcher whose terminal is paused reads nothing, and the job must not wait for it.
+void tell_launcher(const ps::Status& status) {
+  constexpr int kMaxUnreadBytes = 16 * kKiB;
+  int unread = 0;
+  ::ioctl(STDOUT_FILENO, FIONREAD, &unread);
+  if (unread < kMaxUnreadBytes) write_all(STDOUT_FILENO, to_json(status) + "\n");
 }
 
 /// The lock comes with it.
@@ -62,8 +71,7 @@ int coordinator(const Arguments& arguments) {
   ps::Charter charter = make_charter(launch);
   charter.member_timeout = member_timeout;
   ps::CoordinatorServiceOptions options{arguments.listen, launch.run_folder};
-  if (arguments.launched)
-    options.watch = [](const ps::Status& status) { write_all(STDOUT_FILENO, to_json(status) + "\n"); };
+  if (arguments.launched) options.watch = tell_launcher;
   ps::CoordinatorService service(std::move(charter), options);
   const StopWatcher watcher(
       [&](int signal) {
@@ -89,6 +97,9 @@ int coordinator(const Arguments& arguments) {
 
 int server(const Arguments& arguments) {
   name_process("server");
+  std::error_code error;
+  if (!arguments.data_dir.empty()) std::filesystem::create_directories(arguments.data_dir, error);
+  if (error) throw BadInput("cannot create --data-dir {}: {}", arguments.data_dir, error.message());
   ps::ServerService service(
       {arguments.coordinator, arguments.listen, arguments.advertise, threads_of(arguments), arguments.data_dir});
   const StopWatcher watcher([&](int) { service.drain(); });

@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <filesystem>
 
 #include "common/base/files.h"
@@ -52,6 +53,10 @@ int predict(const Arguments& arguments) {
   nn::Device device{nn::choose_devices(arguments.devices).cuda_indices, available_cores()};
   if (device.cuda_indices.size() > 1) device.cuda_indices.resize(1);
 
+  // The checkpoint is opened in a working copy, which can be as large as the model.
+  const TemporaryFolder scratch;
+  ::setenv("TMPDIR", scratch.path().c_str(), 1);
+  const StopWatcher cleaner = remove_on_stop(scratch);
   std::string lines;
   const double unseen = eval::predict(job, checkpoint, device, [&](std::span<const float> logits) {
     lines.clear();

@@ -2,7 +2,8 @@
 
 #include <unistd.h>
 
-#include "common/base/files.h"
+#include <filesystem>
+
 #include "common/base/text.h"
 #include "common/base/thread_pool.h"
 #include "common/base/version.h"
@@ -12,13 +13,24 @@ namespace cistern::cli {
 
 void print_result(std::string_view text) {
   if (write_all(STDOUT_FILENO, text)) return;
-  if (errno == EPIPE) ::_exit(128 + SIGPIPE);
+  if (errno == EPIPE) throw OutputClosed();
   throw Error("cannot write the result: {}", last_system_error());
 }
 
+StopWatcher remove_on_stop(const TemporaryFolder& folder) {
+  return StopWatcher([&folder](int signal) {
+    // The command's own thread may still be adding files.
+    std::error_code error;
+    for (int attempt = 0; attempt < 10 && std::filesystem::exists(folder.path(), error); ++attempt) {
+      std::filesystem::remove_all(folder.path(), error);
+    }
+    ::_exit(128 + signal);
+  });
+}
+
 std::string describe_run(const Arguments& arguments, const Job& job) {
-  return fmt::format("{}\ncistern {}, compiled by {}\nseed {}, {} cores\n", arguments.command_line, version(),
-                     __VERSION__, job.train.seed, available_cores());
+  return fmt::format("{}\ncistern {}, compiler {}\nseed {}, {} cores\n", arguments.command_line, version(), __VERSION__,
+                     job.train.seed, available_cores());
 }
 
 Duration duration_of(const std::string& option, const std::string& text) {

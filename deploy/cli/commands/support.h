@@ -3,15 +3,23 @@
 #include <string>
 #include <string_view>
 
+#include "common/base/files.h"
 #include "common/nn/devices.h"
 #include "deploy/cli/commands/commands.h"
 #include "deploy/cli/launcher.h"
+#include "deploy/cli/signals.h"
 
 /// What several commands share.
 namespace cistern::cli {
 
-/// Writes to standard output. Throws Error if that fails.
+/// Whoever read standard output has stopped, as `head` does. It ends the command without a message.
+struct OutputClosed : std::exception {};
+
+/// Writes to standard output. Throws OutputClosed, or Error for any other failure.
 void print_result(std::string_view text);
+
+/// While the result lives, a stop signal removes `folder` and then ends the process. No launcher may run meanwhile.
+StopWatcher remove_on_stop(const TemporaryFolder& folder);
 
 /// The lines that open train.log, up to the model's summary.
 std::string describe_run(const Arguments& arguments, const Job& job);

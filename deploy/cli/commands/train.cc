@@ -20,7 +20,10 @@ int train(const Arguments& arguments) {
   const Descriptor lock = open_run_folder(run, launch, describe_run(arguments, launch.job) + overview);
   const LaunchOutcome outcome = run_locally(launch, {.roles = roles, .folder_lock = lock.number()});
   throw_if_failed(outcome, fmt::format("\nthe log is {}/train.log", launch.run_folder));
-  print_result(StatusText(outcome.summary).outcome() + fmt::format("run folder: {}\n", launch.run_folder));
+  const StatusText summary(outcome.summary);
+  print_result(summary.outcome() + fmt::format("run folder: {}\n", launch.run_folder));
+  if (outcome.exit_status != 0 && summary.part("checkpoint") != "null")
+    write_all(STDERR_FILENO, "to go on from the last checkpoint, train again with --resume\n");
   return outcome.exit_status;
 }
 
