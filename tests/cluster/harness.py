@@ -1,11 +1,14 @@
 """Runs the real `cistern` command for tests. Every wait has a deadline, and every process is reaped."""
 
 import contextlib
+import ctypes
+import fcntl
 import json
 import os
 import random
 import signal
 import subprocess
+import termios
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,6 +90,24 @@ class Result:
         return json.loads(self.out)
 
 
+_prctl = ctypes.CDLL(None).prctl
+_PR_SET_PDEATHSIG = 1
+
+
+def _prepare_child():
+    """It dies with the tests, however they end, and a terminal that it was given controls it."""
+    os.setsid()
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    if os.isatty(2):
+        fcntl.ioctl(2, termios.TIOCSCTTY, 0)
+
+
+def state_of(pid):
+    """As in ps: T is stopped, Z has ended."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+
 class Process:
     """A command in a session of its own, by which its descendants are known even after it has died."""
 
@@ -95,7 +116,7 @@ class Process:
         self._out, self._err = Path(f"{files}.out"), Path(f"{files}.err")
         with self._out.open("wb") as out, self._err.open("wb") as err:
             streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err} | streams
-            self._child = subprocess.Popen(self.command, cwd=cwd, env=env, start_new_session=True, **streams)
+            self._child = subprocess.Popen(self.command, cwd=cwd, env=env, preexec_fn=_prepare_child, **streams)
         self.pid = self._child.pid
         self._gone = False
 
@@ -139,9 +160,7 @@ class Process:
         found = {}
         for entry in () if self._gone else filter(str.isdigit, os.listdir("/proc")):
             with contextlib.suppress(OSError):
-                if os.getsid(int(entry)) != self.pid:
-                    continue
-                if Path(f"/proc/{entry}/stat").read_text().rpartition(")")[2].split()[0] != "Z":
+                if os.getsid(int(entry)) == self.pid and state_of(entry) != "Z":
                     found[int(entry)] = Path(f"/proc/{entry}/cmdline").read_text().split("\0")[:-1]
         self._gone = not found and not self.running()  # Its id may now go to a stranger.
         return found
@@ -176,6 +195,14 @@ class Run:
 
     def wait_for_step(self, step):
         return self.wait_for(lambda status: status["step"] >= step, f"step {step}")
+
+    def wait_for_members(self, role, count, *states):
+        """The members in a role, once so many are in one of `states`."""
+
+        def chosen(status):
+            return [member for member in status["members"] if member["role"] == role and member["state"] in states]
+
+        return chosen(self.wait_for(lambda status: len(chosen(status)) == count, f"{count} {role}s in {states}"))
 
     def pids(self, role):
         """Of the launcher's living children in a role, `coordinator` too."""

@@ -1,0 +1,119 @@
+"""However a job ends, its exit status is true. `wait` checks each time that no process is left."""
+
+import os
+import signal
+
+import pytest
+from harness import ENDLESS, roles, state_of, wait_until
+
+
+@pytest.fixture
+def run(cistern, job):
+    """A job that trains until it is stopped."""
+    run = cistern.start_training(job, ENDLESS | roles(2, 2, 1) | {"evaluation.every_steps": 50})
+    run.wait_for_step(10)
+    assert len(run.process.family()) == 7
+    return run
+
+
+def check_stopped(run, number):
+    summary = run.wait(128 + number).summary()
+    assert summary["status"] == "stopped"
+    assert summary["samples"] == 32 * summary["steps"]
+    return summary
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name)
+def test_a_stop_signal_ends_the_job_after_a_checkpoint(run, number):
+    run.process.signal(number)
+    summary = check_stopped(run, number)
+    assert int(summary["checkpoint"].rpartition("step-")[2]) >= 10
+    assert os.path.isdir(summary["checkpoint"])
+    assert "--resume" in run.result.err
+
+
+def test_a_scheduler_signals_every_process(run):
+    for pid in run.process.family():
+        os.kill(pid, signal.SIGTERM)
+    assert check_stopped(run, signal.SIGTERM)["checkpoint"]
+
+
+def test_a_second_signal_does_not_wait_for_the_checkpoint(run):
+    os.kill(run.pids("server")[0], signal.SIGSTOP)
+    wait_until(lambda: run.process.signal(signal.SIGINT) or not run.process.running(), "the launcher to end")
+    assert check_stopped(run, signal.SIGINT)["checkpoint"] is None
+
+
+def test_a_killed_launcher_takes_its_job_along(cistern, run):
+    run.process.signal(signal.SIGKILL)
+    summary = run.wait(-signal.SIGKILL).summary()
+    assert summary["status"] == "failed"
+    assert "launcher" in summary["reason"]
+    assert run.status()["state"] == "failed"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+def test_a_signal_while_the_roles_start(cistern, job, number):
+    run = cistern.start_training(job, ENDLESS | roles(2, 2, 2))
+    run.process.until(lambda: len(run.process.family()) > 1, "a child")
+    run.process.signal(number)
+    run.wait(-number if number == signal.SIGKILL else 128 + number)
+
+
+def test_suspending_the_launcher_suspends_the_job(run):
+    family = run.process.family()
+    run.process.signal(signal.SIGTSTP)
+    wait_until(lambda: all(state_of(pid) == "T" for pid in family), "every process to be stopped")
+    run.process.signal(signal.SIGCONT)
+    run.wait_for_step(run.wait_for_step(0)["step"] + 100)
+    assert run.process.family() == family
+
+
+def test_a_launcher_that_is_killed_while_suspended_leaves_nothing(run):
+    run.process.signal(signal.SIGTSTP)
+    wait_until(lambda: state_of(run.process.pid) == "T", "the launcher to be stopped")
+    run.process.signal(signal.SIGKILL)
+    run.wait(-signal.SIGKILL)
+
+
+@pytest.mark.long
+def test_training_goes_on_while_the_launcher_reads_nothing(run):
+    run.process.signal(signal.SIGSTOP)
+    since = run.wait_for_step(0)["seconds"]
+    step = run.wait_for(lambda status: status["seconds"] > since + 30, "more reports than a pipe holds")["step"]
+    run.wait_for_step(step + 100)
+    run.process.signal(signal.SIGCONT)
+    run.process.signal(signal.SIGINT)
+    check_stopped(run, signal.SIGINT)
+
+
+def test_killed_trainers_and_evaluators_are_replaced(run):
+    victims = run.pids("trainer") + run.pids("evaluator")
+    for pid in victims:
+        os.kill(pid, signal.SIGKILL)
+    run.wait_for_members("trainer", 2, "lost")
+    run.wait_for_members("evaluator", 1, "lost")
+    step = run.wait_for_step(0)["step"]
+    status = run.wait_for(lambda status: status["eval"] and status["eval"]["step"] > step + 10, "a later evaluation")
+    assert status["eval"]["samples"] == 1000
+    run.wait_for_members("trainer", 2, "idle", "working")
+    run.process.signal(signal.SIGINT)
+    check_stopped(run, signal.SIGINT)
+    for pid in victims:
+        assert f"pid {pid} was killed by signal 9" in run.result.err
+
+
+def test_a_trainer_that_keeps_dying_fails_the_job(cistern, job):
+    run = cistern.start_training(job, ENDLESS)
+    run.wait_for_step(1)
+    victims = set()
+
+    def kill_trainers():
+        for pid in set(run.pids("trainer")) - victims:
+            victims.add(pid)
+            os.kill(pid, signal.SIGKILL)
+        return not run.process.running()
+
+    wait_until(kill_trainers, "the launcher to give up")
+    assert len(victims) > 1
+    assert "restarts" in run.wait(1).summary()["reason"]

@@ -1,0 +1,45 @@
+"""Jobs whose roles are started one by one."""
+
+import signal
+import socket
+
+from harness import ENDLESS, overrides
+
+
+def test_roles_may_start_before_their_coordinator(cistern, job):
+    with socket.socket() as reservation:
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{reservation.getsockname()[1]}"
+        members = [cistern.start_member(role, address) for role in ("trainer", "evaluator")]
+        members.append(cistern.start_member("server", address, "--advertise", "localhost", "--data-dir", "disk"))
+        for member in members:
+            member.until(lambda member=member: f"waiting for the coordinator at {address}" in member.err, "it to wait")
+        summary = cistern.start_coordinator(job, listen=address).wait().summary()
+    assert (summary["samples"], summary["eval"]["samples"]) == (4000, 1000)
+    assert [member["address"].split(":")[0] for member in summary["members"] if "address" in member] == ["localhost"]
+    for member in members:
+        member.wait()
+    assert not list((cistern.folder / "disk").iterdir())
+
+
+def test_a_job_says_whom_it_waits_for_and_trainers_come_and_go(cistern, job):
+    run = cistern.start_coordinator(job, *overrides(ENDLESS))
+    run.wait_for(lambda status: "server" in status.get("detail", ""), "it to ask for a server")
+    server = cistern.start_member("server", run.address())
+    step = 0
+    for _ in range(2):
+        run.wait_for(lambda status: "trainer" in status["detail"], "it to ask for a trainer")
+        trainer = cistern.start_member("trainer", run.address())
+        step = run.wait_for_step(run.wait_for_step(0)["step"] + 20)["step"]
+        trainer.signal(signal.SIGTERM)
+        trainer.wait(128 + signal.SIGTERM)
+    run.process.signal(signal.SIGINT)
+    assert run.wait(128 + signal.SIGINT).summary()["steps"] >= step
+    server.wait()
+
+
+def test_a_port_that_is_taken_is_named(cistern):
+    first = cistern.start_coordinator(out="first")
+    second = cistern.start_coordinator(out="second", listen=first.address())
+    assert f"cannot listen on {first.address()}" in second.wait(1).result.err
