@@ -1,0 +1,1 @@
+cistern_test(net LIBRARIES cistern_net LABELS sanitize)

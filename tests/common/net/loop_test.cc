@@ -1,0 +1,248 @@
+#include "common/net/loop.h"
+
+#include <arpa/inet.h>
+#include <gmock/gmock.h>
+#include <sys/socket.h>
+
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <mutex>
+
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/hash.h"
+#include "common/net/address.h"
+#include "common/net/envelope.h"
+#include "common/net/exchange.h"
+#include "tests/support/support.h"
+
+namespace cistern::net {
+namespace {
+
+using namespace std::chrono_literals;
+using ::testing::HasSubstr;
+using Status = wire::Reply::Status;
+
+constexpr Duration kDeadline = 2min;
+constexpr const char* kAnyPort = "127.0.0.1:0";
+
+/// Answers each request with its frames.
+class Echo : public Machine {
+ public:
+  explicit Echo(const std::string& listen = kAnyPort) {
+    address = loop_.listen(listen);
+    loop_.start(*this);
+  }
+  ~Echo() override { loop_.join(); }
+
+  void receive(const Peer& peer, const Message& message, Time) override {
+    Message reply = make_reply(Header(message)->getRequest(), Status::OK, "echo");
+    reply.frames = message.frames;
+    loop_.send(peer, reply);
+  }
+  Time advance(Time) override { return Time::max(); }
+
+  std::string address;
+
+ private:
+  Loop loop_;
+};
+
+/// Sends each message once, and keeps what comes back.
+class Caller : public Machine {
+ public:
+  Caller() { loop_.start(*this); }
+  ~Caller() override { loop_.join(); }
+
+  /// Returns when all have been handed to the network.
+  void send(const Peer& peer, const std::vector<Message>& messages) {
+    auto handed = std::make_shared<std::promise<void>>();
+    loop_.post([&, handed](Time) {
+      for (const Message& message : messages) loop_.send(peer, message);
+      handed->set_value();
+    });
+    handed->get_future().wait();
+  }
+
+  Message next() {
+    std::unique_lock lock(mutex_);
+    if (!arrived_.wait_for(lock, kDeadline, [this] { return !replies_.empty(); })) throw Error("no reply came");
+    Message reply = std::move(replies_.front());
+    replies_.pop_front();
+    return reply;
+  }
+  uint64_t next_number() { return Header(next())->getRequest(); }
+
+  void receive(const Peer&, const Message& message, Time) override {
+    const std::lock_guard lock(mutex_);
+    replies_.push_back(message);
+    arrived_.notify_one();
+  }
+  Time advance(Time) override { return Time::max(); }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::deque<Message> replies_;
+  Loop loop_;
+};
+
+/// A port on which nothing listens yet, and which the system gives to nobody else.
+class ReservedPort {
+ public:
+  ReservedPort() {
+    const int yes = 1;
+    sockaddr_in bound{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof(bound);
+    EXPECT_EQ(::setsockopt(socket_.number(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes)), 0);
+    EXPECT_EQ(::bind(socket_.number(), reinterpret_cast<sockaddr*>(&bound), size), 0);
+    EXPECT_EQ(::getsockname(socket_.number(), reinterpret_cast<sockaddr*>(&bound), &size), 0);
+    address = Address{"127.0.0.1", ntohs(bound.sin_port)}.text();
+  }
+
+  std::string address;
+
+ private:
+  Descriptor socket_{::socket(AF_INET, SOCK_STREAM, 0)};
+};
+
+Buffer noise(size_t bytes) {
+  Buffer buffer = Buffer::allocate(bytes);
+  uint64_t place = bytes << 32;
+  for (uint8_t& byte : buffer.as<uint8_t>()) byte = static_cast<uint8_t>(mix64(++place));
+  return buffer;
+}
+
+Message request(uint64_t number, std::vector<Buffer> frames = {}) { return Draft(number).finish(std::move(frames)); }
+
+void expect_echo(const Message& reply, const Message& sent) {
+  EXPECT_EQ(Header(reply)->getRequest(), Header(sent)->getRequest());
+  ASSERT_EQ(reply.frames.size(), sent.frames.size());
+  for (size_t i = 0; i < sent.frames.size(); ++i) {
+    EXPECT_TRUE(reply.frames[i].text() == sent.frames[i].text()) << sent.frames[i].size() << " bytes";
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(reply.frames[i].data()) % 8, 0) << sent.frames[i].size() << " bytes";
+  }
+}
+
+TEST(Loop, BurstsOfMidSizedFramesArriveWholeAlignedAndInOrder) {
+  const Echo echo;
+  Caller caller;
+  for (uint64_t number = 0; number < 1500;) {
+    std::vector<Message> burst(100);
+    for (Message& message : burst) {
+      ++number;
+      message = request(number, {noise(number % 11), noise(30 + number * 5), noise(4090 + number % 13)});
+    }
+    caller.send(echo.address, burst);
+    for (const Message& sent : burst) expect_echo(caller.next(), sent);
+  }
+}
+
+TEST(Loop, CarriesLargeAndEmptyFrames) {
+  const Echo echo;
+  Caller caller;
+  const Message sent = request(1, {Buffer(), noise((size_t{70} << 20) + 1), Buffer()});
+  caller.send(echo.address, {sent});
+  expect_echo(caller.next(), sent);
+}
+
+TEST(Loop, MissesNoWakeUpInALongBackAndForth) {
+  const Echo echo;
+  Caller caller;
+  for (uint64_t number = 0; number < 1000; ++number) {
+    caller.send(echo.address, {request(number)});
+    ASSERT_EQ(caller.next_number(), number);
+  }
+}
+
+TEST(Loop, EachCallerGetsItsOwnReplies) {
+  const Echo echo;
+  std::array<Caller, 3> callers;
+  for (uint64_t i = 0; i < callers.size(); ++i) callers[i].send(echo.address, std::vector(20, request(i)));
+  for (uint64_t i = 0; i < 20 * callers.size(); ++i) EXPECT_EQ(callers[i / 20].next_number(), i / 20);
+}
+
+TEST(Loop, ReachesAListenerThatComesLate) {
+  const ReservedPort port;
+  Caller caller;
+  caller.send(port.address, {request(1)});
+  const Echo echo(port.address);
+  EXPECT_EQ(caller.next_number(), 1);
+}
+
+TEST(Loop, QueuesOnlySoMuchForAnAbsentPeerAndNeverWaits) {
+  constexpr size_t kSent = 20'000;
+  const ReservedPort port;
+  const auto owner = std::make_shared<std::array<char, 8192>>();
+  Caller caller;
+  caller.send(port.address, std::vector(kSent, request(1, {Buffer(owner, owner->data(), owner->size())})));
+  EXPECT_GT(owner.use_count(), 1);
+  EXPECT_LT(owner.use_count(), kSent / 10);
+}
+
+TEST(Loop, DropsMalformedMessagesAndGoesOn) {
+  const Echo echo;
+  Caller caller;
+  const Buffer whole = request(1).header;
+  Draft other_version(2);
+  other_version->setVersion(wire::PROTOCOL_VERSION + 1);
+  const Message too_new = other_version.finish();
+  EXPECT_THAT(testing::error_message([&] { Header{too_new}; }), HasSubstr("protocol version"));
+
+  caller.send(echo.address, {{Buffer()},
+                             {noise(3)},
+                             {noise(4001), {noise(10)}},
+                             {Buffer::copy_of(whole.data(), whole.size() - 8)},
+                             too_new,
+                             request(3, std::vector(kMaxFrames + 1, noise(8))),
+                             request(4, std::vector(kMaxFrames, noise(8)))});
+  const Message reply = caller.next();
+  EXPECT_EQ(Header(reply)->getRequest(), 4);
+  EXPECT_EQ(reply.frames.size(), kMaxFrames);
+}
+
+TEST(Loop, RunsTasksInOrderAndWakesAtTheTimeAskedFor) {
+  struct Alarm : Machine {
+    void receive(const Peer&, const Message&, Time) override {}
+    Time advance(Time now) override {
+      if (now < due) return due;
+      loop.stop();
+      return Time::max();
+    }
+    Loop loop;
+    Time due = Time::max();
+  } alarm;
+  std::vector<int> order;
+  for (const int task : {1, 2, 3}) alarm.loop.post([&, task](Time) { order.push_back(task); });
+  alarm.loop.post([&](Time now) { alarm.due = now + 20ms; });
+  alarm.loop.run(alarm);
+  EXPECT_THAT(order, ::testing::ElementsAre(1, 2, 3));
+  EXPECT_GE(Clock::now(), alarm.due);
+}
+
+TEST(Loop, NamesAnAddressThatIsTaken) {
+  const Echo echo;
+  EXPECT_THAT(testing::error_message([&] { Loop().listen(echo.address); }),
+              HasSubstr("cannot listen on " + echo.address));
+}
+
+TEST(Ask, GivesTheTextOfTheReplyOrNamesTheSilentPeer) {
+  const Echo echo("localhost:0");
+  EXPECT_EQ(ask(echo.address, request(1), kDeadline), "echo");
+  const ReservedPort port;
+  EXPECT_THAT(testing::error_message([&] { ask(port.address, request(1), 50ms); }),
+              HasSubstr("no answer from " + port.address));
+}
+
+TEST(Address, IsAHostAndAPort) {
+  for (const char* text : {"127.0.0.1:0", "node-7.example:65535", "[::1]:7070"}) {
+    EXPECT_EQ(Address::parse(text).text(), text);
+  }
+  for (const char* text : {"", "host", ":80", "host:", "host:65536", "host:-1", "host:8o", "tcp://host:80", "a b:1"}) {
+    EXPECT_THAT(testing::bad_input_message([&] { Address::parse(text); }), HasSubstr("HOST:PORT")) << text;
+  }
+}
+
+}  // namespace
+}  // namespace cistern::net
