@@ -1,5 +1,6 @@
 """However a job ends, its exit status is true. `wait` checks each time that no process is left."""
 
+import contextlib
 import os
 import signal
 
@@ -34,7 +35,8 @@ def test_a_stop_signal_ends_the_job_after_a_checkpoint(run, number):
 
 def test_a_scheduler_signals_every_process(run):
     for pid in run.process.family():
-        os.kill(pid, signal.SIGTERM)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
     assert check_stopped(run, signal.SIGTERM)["checkpoint"]
 
 
@@ -42,6 +44,11 @@ def test_a_second_signal_does_not_wait_for_the_checkpoint(run):
     os.kill(run.pids("server")[0], signal.SIGSTOP)
     wait_until(lambda: run.process.signal(signal.SIGINT) or not run.process.running(), "the launcher to end")
     assert check_stopped(run, signal.SIGINT)["checkpoint"] is None
+
+
+def test_sigquit_does_not_wait_either(run):
+    run.process.signal(signal.SIGQUIT)
+    assert check_stopped(run, signal.SIGQUIT)["checkpoint"] is None
 
 
 def test_a_killed_launcher_takes_its_job_along(cistern, run):

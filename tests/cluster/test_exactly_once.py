@@ -67,7 +67,7 @@ def test_a_trainer_dies_between_two_servers(cistern, run):
     assert set(common) == {len(batches) - 1, len(batches)}
 
     successors = [start_counter(cistern, run, "train", fault) for fault in ("none", "twice")]
-    assert sum(report_of(counter)["pushed"] for counter in successors) >= STEPS - len(batches) + 1
+    assert sum(report_of(counter).get("pushed", 0) for counter in successors) >= STEPS - len(batches) + 1
     run.wait_for_members("trainer", 1, "lost")
     check_whole(cistern, run)
 
