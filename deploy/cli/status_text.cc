@@ -32,7 +32,7 @@ std::string scores(const Json& evaluation) {
 }
 
 std::string pace(const Json& json) {
-  const auto state = field<std::string>(json, "state");
+  auto state = field<std::string>(json, "state");
   if (state != "training") return state;
   std::string text = count(json, "samples_per_second") + " samples/s";
   if (!field<Json>(json, "loss").is_null()) text += fmt::format(", loss {:.4f}", field<double>(json, "loss"));
