@@ -15,9 +15,9 @@ size_t reader_threads(const StoreOptions& options) {
 }  // namespace
 
 Shares::Shares(uint64_t budget, size_t workers)
-    : rows(std::min(budget / 8 * 5, RowSet::kMaxBytes / 4 * 3 * workers)),
+    : rows(std::min(budget / 16 * 9, RowSet::kMaxBytes / 4 * 3 * workers)),
       copies(budget / 8),
-      cache(std::max(budget / 6, kMiB)) {}
+      cache(std::max(budget / 32 * 7, kMiB)) {}
 
 Tier::Tier(Memory& memory, const StoreOptions& options)
     : shares(options.memory_budget, memory.partition_count()),

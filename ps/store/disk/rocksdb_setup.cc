@@ -99,6 +99,8 @@ rocksdb::Options row_options(const std::shared_ptr<rocksdb::Cache>& cache) {
   // In small pieces that the cache can drop, so that their memory does not grow with the tables.
   table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
   table.partition_filters = true;
+  table.metadata_block_size = 32 * kKiB;  // Large enough for the sorted keys of one read to share a piece.
+  table.index_block_restart_interval = 8;
   table.cache_index_and_filter_blocks = true;
 
   rocksdb::Options options;
