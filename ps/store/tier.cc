@@ -80,8 +80,8 @@ void Tier::trim_copies() {
 Ticket Tier::fetch(const KeyList& keys, Pin* pin) {
   if (pin != nullptr) trim_copies();
   // Pulls alone are not held back, so they must not outgrow the budget while the disk is being written.
-  if (memory_.row_bytes() > shares.rows + shares.rows / 4) {
-    rows_evicted_ += memory_.evict(shares.rows, Evictor::Urgency::kAnyRows);
+  for (const auto urgency : {Evictor::Urgency::kHeldRows, Evictor::Urgency::kAnyRows}) {
+    if (memory_.row_bytes() > shares.rows + shares.rows / 4) rows_evicted_ += memory_.evict(shares.rows, urgency);
   }
   return loader.fetch(keys, pin, write_back.view(pin));
 }

@@ -91,6 +91,14 @@ double seconds_of(Work work) {
   return to_seconds(Clock::now() - start);
 }
 
+/// Leaves out the time that other programs take.
+template <typename Work>
+double processor_seconds_of(Work work) {
+  const std::clock_t start = std::clock();
+  work();
+  return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+}
+
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
@@ -184,8 +192,8 @@ void bench_rows(const Shape& shape) {
     for (int step = 0; step < 40; ++step) {
       // Different keys, so that the push does not find its rows in the processor's cache.
       const Batch pulled = draw(shape, zipf, random), pushed = draw(shape, zipf, random);
-      pulls.push_back(seconds_of([&] { server.pull(pulled); }) / pulled.keys.size());
-      pushes.push_back(seconds_of([&] { server.push(pushed); }) / pushed.keys.size());
+      pulls.push_back(processor_seconds_of([&] { server.pull(pulled); }) / pulled.keys.size());
+      pushes.push_back(processor_seconds_of([&] { server.push(pushed); }) / pushed.keys.size());
       steps.push_back(pushed.keys.size());
     }
     fmt::print("{} keys, {:.0f} a step: pull {:.1f} ns, push {:.1f} ns per key\n", zipf ? "Zipf" : "uniform",
@@ -273,9 +281,8 @@ void time_steps(const Shape& shape, Step step, Warmed warmed) {
   };
   run(shape.warm_steps);
   warmed();
-  const std::clock_t start = std::clock();
-  const double seconds = seconds_of([&] { run(shape.timed_steps); });
-  const double busy = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  double busy = 0;
+  const double seconds = seconds_of([&] { busy = processor_seconds_of([&] { run(shape.timed_steps); }); });
   const double per_step = 1e3 / shape.timed_steps;
   fmt::print(
       "a step of {:.0f} keys: {:.1f} ms, and {:.1f} ms of processor time, each with {:.1f} ms to draw the keys; peak "

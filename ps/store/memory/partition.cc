@@ -7,11 +7,19 @@
 namespace cistern::ps {
 namespace {
 
-constexpr size_t kLookAhead = 16;
+// Measured: with more in flight than it has buffers for, the processor drops prefetches.
+constexpr size_t kGroup = 6;
 constexpr size_t kCacheLine = 64;
-constexpr size_t kMaxPrefetchBytes = 512;
 
 uint64_t place_of(const RowId& id) { return uint64_t{id.shard} << 32 | id.tag; }
+
+void copy_weights(const Row& row, size_t dim, float* out) {
+  // A size that the compiler knows costs no call.
+  if (dim == 16)
+    std::memcpy(out, row.floats(), 16 * sizeof(float));
+  else
+    std::memcpy(out, row.floats(), dim * sizeof(float));
+}
 
 void fill(Row& row, const Record& record) {
   row.state = record.sightings == 0 ? RowState::kLive : RowState::kCandidate;
@@ -76,38 +84,46 @@ void Partition::probe_all(const KeyList& keys) {
   }
 }
 
-// Calls `visit(probe, row or null)` in order. Index entries are prefetched two stages ahead, and rows one.
+// Calls `visit(probe, row or null)` in order. Index entries are prefetched two groups ahead, and a row's first lines
+// one.
 template <typename Visit>
 void Partition::visit_probes(bool with_state, Visit visit) {
-  const Probe* probes = probes_.data();
-  const size_t count = probe_count_;
-  const Table* tables = timeline_.tables.data();
+  const auto group_at = [probes = std::span(probes_).first(probe_count_)](size_t first) {
+    first = std::min(first, probes.size());
+    return probes.subspan(first, std::min(kGroup, probes.size() - first));
+  };
   const uint64_t erasures = rows_.erasures();
-  std::array<Row*, kLookAhead> guesses{};
-  for (size_t lead = 0; lead < count + 2 * kLookAhead; ++lead) {
-    if (lead < count) rows_.index(probes[lead].id.shard).prefetch(probes[lead].id.tag);
+  std::array<const void*, kGroup> homes;
+  std::array<Row*, kGroup> guesses[2];
+  for (size_t lead = 0, odd = 0; lead < probe_count_ + 2 * kGroup; lead += kGroup, odd ^= 1) {
+    // Addresses first and prefetches after, so that the processor overlaps their page walks.
+    const auto far = group_at(lead);
+    for (size_t index = 0; index < far.size(); ++index)
+      homes[index] = rows_.index(far[index].id.shard).home(far[index].id.tag);
+    for (size_t index = 0; index < far.size(); ++index) __builtin_prefetch(homes[index]);
 
-    Row* row = guesses[lead % kLookAhead];
-    if (const size_t middle = lead - kLookAhead; middle < count) {
-      const RowId& id = probes[middle].id;
-      Row* guess = guesses[lead % kLookAhead] = rows_.guess(id);
-      if (guess != nullptr) {
-        const uint32_t floats = with_state ? tables[id.table].row_floats : tables[id.table].spec.dim;
-        const size_t bytes = std::min(sizeof(Row) + floats * sizeof(float), kMaxPrefetchBytes);
-        const char* start = reinterpret_cast<const char*>(guess);
-        for (size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(start + at);
+    if (const auto near = group_at(lead - kGroup); !near.empty()) {
+      for (size_t index = 0; index < near.size(); ++index) guesses[odd][index] = rows_.guess(near[index].id);
+      const Table& table = timeline_.tables[near.back().id.table];
+      const size_t last_byte = sizeof(Row) + sizeof(float) * (with_state ? table.row_floats : table.spec.dim) - 1;
+      for (const Row* row : std::span(guesses[odd]).first(near.size())) {
+        if (row == nullptr) continue;
+        const char* start = reinterpret_cast<const char*>(row);
+        __builtin_prefetch(start);
+        __builtin_prefetch(start + std::min(kCacheLine, last_byte));
+        __builtin_prefetch(start + std::min(2 * kCacheLine, last_byte));
       }
     }
 
-    if (const size_t last = lead - 2 * kLookAhead; last < count) {
-      const Probe& probe = probes[last];
+    for (size_t index = 0; const Probe& probe : group_at(lead - 2 * kGroup)) {
+      Row* row = guesses[odd ^ 1][index++];
       if (row == nullptr || rows_.erasures() != erasures || row->id != probe.id) row = rows_.find(probe.id);
       visit(probe, row);
     }
   }
 }
 
-bool Partition::has_expired(const Row& row, const Census& census) const {
+inline bool Partition::has_expired(const Row& row, const Census& census) const {
   const Expiry& expiry = timeline_.tables[row.id.table].expiry;
   return expiry && row.seen < expiry.horizon(census.at(row.id.table, row.id.shard).steps);
 }
@@ -118,7 +134,7 @@ void Partition::read(const KeyList& keys, float* values) {
     const Table& table = timeline_.tables[probe.id.table];
     if (row != nullptr && !timeline_.complete) row->warm();
     if (row != nullptr && row->state == RowState::kLive && !has_expired(*row, timeline_.census)) {
-      std::memcpy(values + probe.offset, row->floats(), table.spec.dim * sizeof(float));
+      copy_weights(*row, table.spec.dim, values + probe.offset);
     } else {
       table.initial_weights(probe.id.key, values + probe.offset);
     }
@@ -137,7 +153,7 @@ uint64_t Partition::read(const Pin& pin, const KeyList& keys, float* values) {
     const Table& table = timeline_.tables[probe.id.table];
     const Row* row = version_at(pin, probe.id, current);
     if (row != nullptr && row->state == RowState::kLive && !has_expired(*row, pin.census)) {
-      std::memcpy(values + probe.offset, row->floats(), table.spec.dim * sizeof(float));
+      copy_weights(*row, table.spec.dim, values + probe.offset);
     } else if (table.spec.is_dense()) {
       table.initial_weights(probe.id.key, values + probe.offset);
     } else {

@@ -46,7 +46,8 @@ class RowIndex {
   RowIndex(const RowIndex&) = delete;
   RowIndex& operator=(const RowIndex&) = delete;
 
-  void prefetch(uint32_t tag) const { __builtin_prefetch(page_of(tag) + home_of(tag >> 1)); }
+  /// Where a search for `tag` starts.
+  const Entry* home(uint32_t tag) const { return page_of(tag) + home_of(tag >> 1); }
 
   /// The first entry under `tag` whose reference is accepted, or null.
   template <typename Accept>

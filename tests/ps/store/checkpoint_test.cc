@@ -8,6 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/base/random.h"
+#include "ps/store/record.h"
 #include "tests/ps/store/harness.h"
 #include "tests/support/support.h"
 
@@ -185,6 +186,17 @@ TEST(Checkpoint, WritesLittleAfterFewRowsChange) {
   std::ranges::sort(written);
   EXPECT_GT(written[0], full / 100);
   EXPECT_LT(written[5], full / 20);
+}
+
+// The example in docs/formats.md.
+TEST(Formats, PlaceAndStartARowAsDocumented) {
+  const uint64_t hash = key_hash(table_salt("users"), 42);
+  EXPECT_EQ(hash, 0x5d99a457337608a1U);
+  const DiskKey key = encode_key({42, static_cast<uint32_t>(hash), 3, static_cast<uint16_t>(shard_of(hash, 64))});
+  EXPECT_THAT(std::vector<uint8_t>(key.begin(), key.end()),
+              ElementsAre(0, 0x17, 0x33, 0x76, 0x08, 0xa1, 0, 0x03, 0, 0, 0, 0, 0, 0, 0, 0x2a));
+  EXPECT_THAT(TestServer({{"users", 3, 0, {0, 0.5}}}).pull(run_of_keys(0, 42, 1, 3)),
+              ElementsAre(-0.028206408F, 0.263465106F, -0.40712899F));
 }
 
 // The history of the kept checkpoint. A store that goes on from it must equal one that lived through it.
