@@ -14,3 +14,8 @@ get_target_property(has_cuda cistern_nn_cuda_native CISTERN_HAS_CUDA)
 if(has_cuda)
   add_subdirectory(hardware)
 endif()
+
+# The whole command on emulated GPUs, for tests/cluster.
+add_executable(cistern-emulated ${PROJECT_SOURCE_DIR}/deploy/cli/program/main.cc)
+target_link_libraries(cistern-emulated PRIVATE cistern_cli)
+set_target_properties(cistern-emulated PROPERTIES CISTERN_EMULATED_GPU ON)
