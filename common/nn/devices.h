@@ -4,11 +4,18 @@
 #include <string>
 #include <vector>
 
+#include "common/base/error.h"
 #include "common/job/job.h"
 
 /// Choosing and checking GPUs. All of it works in a build without CUDA too, and none of it leaves a context on a GPU.
 /// Whatever looks at a GPU starts the NVIDIA driver, so a process forked afterwards must exec before it uses one.
 namespace cistern::nn {
+
+/// A GPU that was asked for is absent, or this binary cannot use it.
+class UnusableGpu : public BadInput {
+ public:
+  using BadInput::BadInput;
+};
 
 struct DeviceChoice {
   std::vector<int> cuda_indices;  ///< Empty: the CPU.
@@ -29,8 +36,8 @@ struct MemoryPlan {
 /// Looks at no GPU.
 MemoryPlan plan_gpu_memory(const Job& job, uint32_t gpus_per_trainer = 1);
 
-/// The memory plan of each of these GPUs, a line each. Throws BadInput if one lacks the job's precision, or if the
-/// job cannot fit; that message has the sizes and the largest batch that would.
+/// The memory plan of each of these GPUs, a line each, when the whole job is spread over them. Throws BadInput if one
+/// lacks the job's precision, or if the job cannot fit; that message has the sizes and the largest batch that would.
 std::string check_gpu_job(const Job& job, const std::vector<int>& cuda_indices);
 
 enum class Severity { kOk, kWarning, kProblem };
@@ -49,8 +56,8 @@ std::vector<Finding> diagnose_gpus(const std::vector<int>& cuda_indices = {}, bo
 /// A line for each finding, and one for its advice.
 std::string to_text(const std::vector<Finding>& findings);
 
-/// Both checks, before training: logs warnings and the plan, and throws BadInput for a problem.
-/// Does nothing if no GPU is named.
+/// For a trainer, before its first step on these GPUs: logs the diagnosis's warnings, and throws its first problem.
+/// That is BadInput unless a new process might do better, and so is a job that does not fit the trainer's budget.
 void require_working_gpus(const Job& job, const std::vector<int>& cuda_indices);
 
 /// Keeps every thread of this process, present and future, on those of its cores that are next to the GPU, so that

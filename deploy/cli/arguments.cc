@@ -184,7 +184,9 @@ class CommandLine {
     add_set(command);
     add_devices(command);
 
-    add_devices(add(app_, "doctor", "Check this machine's GPUs, driver, libraries and limits", "doctor", doctor));
+    command = add(app_, "doctor", "Check this machine's GPUs, driver, libraries and limits", "doctor", doctor);
+    add_devices(command);
+    command->add_option("--coordinator", in_.coordinator, "Also try to reach this coordinator")->type_name("HOST:PORT");
 
     command = add(app_, "generate", "Write synthetic data and a job file for it",
                   "generate --preset light --rows 1000000 --out data", [this](const Arguments&) {

@@ -85,8 +85,8 @@ DeviceChoice choose_best(const std::string& request) {
   const cuda::Survey found = cuda::survey();
   std::vector<Gpu> gpus = usable(found);
   if (gpus.size() < count) {
-    throw BadInput("--devices asks for {}, but the number of usable GPUs is {}{}", request, gpus.size(),
-                   obstacles(found));
+    throw UnusableGpu("--devices asks for {}, but the number of usable GPUs is {}{}", request, gpus.size(),
+                      obstacles(found));
   }
   if (gpus.size() > count && std::ranges::none_of(gpus, [](const Gpu& gpu) { return gpu.free_bytes.has_value(); })) {
     throw BadInput("--devices {} needs NVML (libnvidia-ml.so.1) to tell the free memory; name the GPUs, as in cuda:0,1",
@@ -105,13 +105,13 @@ std::string cuda::describe(const Gpu& gpu) {
 }
 
 const Gpu& cuda::usable_gpu(const Survey& found, int index) {
-  if (found.gpus.empty()) throw BadInput("cannot use cuda:{}: {}", index, found.problem);
+  if (found.gpus.empty()) throw UnusableGpu("cannot use cuda:{}: {}", index, found.problem);
   if (index < 0 || index >= std::ssize(found.gpus)) {
-    throw BadInput("cannot use cuda:{}: there is only {}; GPUs count from 0 within CUDA_VISIBLE_DEVICES", index,
-                   choice_of(found.gpus).description);
+    throw UnusableGpu("cannot use cuda:{}: there is only {}; GPUs count from 0 within CUDA_VISIBLE_DEVICES", index,
+                      choice_of(found.gpus).description);
   }
   const Gpu& gpu = found.gpus[index];
-  if (!gpu.problem.empty()) throw BadInput("cannot use {}: {}", describe(gpu), gpu.problem);
+  if (!gpu.problem.empty()) throw UnusableGpu("cannot use {}: {}", describe(gpu), gpu.problem);
   return gpu;
 }
 

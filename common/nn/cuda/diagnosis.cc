@@ -2,11 +2,11 @@
 #include <sys/statvfs.h>
 
 #include <algorithm>
-#include <sstream>
 
 #include "common/base/error.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/nn/cuda/footprint.h"
 #include "common/nn/cuda/survey.h"
 #include "common/nn/devices.h"
 
@@ -37,7 +37,8 @@ bool has_machine_code(const Survey& found, const Gpu& gpu) {
                              [&](int built) { return built / 10 == gpu.capability / 10 && built <= gpu.capability; });
 }
 
-void check_gpu(const Survey& found, int index, std::vector<Finding>& findings) {
+// A strict check throws its problem.
+void check_gpu(const Survey& found, int index, bool strict, std::vector<Finding>& findings) {
   const std::string subject = fmt::format("cuda:{}", index);
   try {
     const Gpu& gpu = cuda::usable_gpu(found, index);
@@ -60,6 +61,7 @@ void check_gpu(const Survey& found, int index, std::vector<Finding>& findings) {
                           "nvidia-smi names them; --devices best:N takes the emptiest cards"});
     }
   } catch (const Error& error) {
+    if (strict) throw;
     findings.push_back(from_message(Severity::kProblem, subject, error.what()));
   }
 }
@@ -112,9 +114,9 @@ std::vector<Finding> diagnose_gpus(const std::vector<int>& cuda_indices, bool ne
                                     found.runtime_version == 0 ? "runtime" : "driver", found.problem));
   } else {
     findings.push_back({Severity::kOk, "driver", "supports CUDA " + cuda::version_text(found.driver_version)});
-    for (const int index : cuda_indices) check_gpu(found, index, findings);
+    for (const int index : cuda_indices) check_gpu(found, index, false, findings);
     if (!named) {
-      for (const Gpu& gpu : found.gpus) check_gpu(found, gpu.index, findings);
+      for (const Gpu& gpu : found.gpus) check_gpu(found, gpu.index, false, findings);
     }
     if (needs_nccl || !named) {
       findings.push_back(check_nccl(needs_nccl));
@@ -139,14 +141,22 @@ std::string to_text(const std::vector<Finding>& findings) {
 
 void require_working_gpus(const Job& job, const std::vector<int>& cuda_indices) {
   if (cuda_indices.empty()) return;
-  std::istringstream plan(check_gpu_job(job, cuda_indices));
-  for (const Finding& finding : diagnose_gpus(cuda_indices, job.cluster.gpus_per_trainer > 1)) {
-    if (finding.severity == Severity::kOk) continue;
-    const std::string subject = finding.text.find(finding.subject) == std::string::npos ? finding.subject + ": " : "";
-    if (finding.severity == Severity::kProblem) throw BadInput("{}{}; {}", subject, finding.text, finding.advice);
-    log::warning("{}{}; {}", subject, finding.text, finding.advice);
+  const Survey found = cuda::survey();
+  std::vector<Finding> findings{check_open_files()};
+  for (const int index : cuda_indices) {
+    Gpu gpu = cuda::usable_gpu(found, index);
+    gpu.free_bytes.reset();  // Just now, the job's own evaluator may hold it.
+    cuda::require_precision(job.train.precision, gpu);
+    cuda::require_training_fits(job, gpu, cuda_indices.size());
+    check_gpu(found, index, true, findings);
   }
-  for (std::string line; std::getline(plan, line);) log::info("{}", line);
+  if (cuda_indices.size() > 1) {
+    log::info("a group of {} GPUs, with NCCL {}", cuda_indices.size(), cuda::nccl_version());
+    check_group_limits(findings);
+  }
+  for (const Finding& finding : findings) {
+    if (finding.severity != Severity::kOk) log::warning("{}: {}; {}", finding.subject, finding.text, finding.advice);
+  }
 }
 
 }  // namespace cistern::nn

@@ -73,15 +73,36 @@ void run_dry(const Job& job, Footprint& footprint) {
   }
 }
 
-uint64_t evaluator_bytes(const Job& job) {
-  return job.data.eval.empty() || job.cluster.evaluators == 0U ? 0 : job.evaluation.memory;
+bool evaluates(const Job& job) { return !job.data.eval.empty() && job.cluster.evaluators != 0U; }
+
+uint64_t share_of(const Job& job, const Gpu& gpu) {
+  return static_cast<uint64_t>(job.train.gpu_memory_share * static_cast<double>(gpu.total_bytes));
 }
 
-std::string explain_budget(const Job& job, const Gpu& gpu) {
-  std::string text =
-      fmt::format("train.gpu_memory_share {} of {}", job.train.gpu_memory_share, format_bytes(gpu.total_bytes));
-  if (evaluator_bytes(job) > 0) text += fmt::format(", less evaluation.memory {}", format_bytes(evaluator_bytes(job)));
-  return text;
+uint64_t kept_for_evaluators(const Job& job, Tenants tenants) {
+  return evaluates(job) && !job.evaluation.exclusive ? job.evaluation.memory * tenants.evaluators : 0;
+}
+
+std::string explain_share(const Job& job, const Gpu& gpu) {
+  return fmt::format("train.gpu_memory_share {} of {}", job.train.gpu_memory_share, format_bytes(gpu.total_bytes));
+}
+
+std::string explain_budget(const Job& job, const Gpu& gpu, Tenants tenants) {
+  std::string text = explain_share(job, gpu);
+  if (const uint64_t kept = kept_for_evaluators(job, tenants); kept > 0) {
+    text += fmt::format(", less {} for evaluation.memory", format_bytes(kept));
+  }
+  return tenants.trainers == 1 ? text : fmt::format("{}, among {} trainers", text, tenants.trainers);
+}
+
+// Trainers that have released their memory still have their contexts.
+void require_exclusive_evaluation_fits(const Job& job, const Gpu& gpu, Tenants tenants) {
+  const uint64_t contexts = allowances().context * tenants.trainers;
+  const uint64_t most = (share_of(job, gpu) - std::min(share_of(job, gpu), contexts)) / tenants.evaluators;
+  if (job.evaluation.memory <= most) return;
+  throw BadInput("evaluation.memory is {}, but {} on {}, less {} that paused trainers keep, leaves {}; lower it",
+                 format_bytes(job.evaluation.memory), explain_share(job, gpu), describe(gpu), format_bytes(contexts),
+                 format_bytes(most));
 }
 
 }  // namespace
@@ -136,9 +157,9 @@ uint32_t largest_batch(const Job& job, uint64_t budget, bool training, uint32_t 
   return enough;
 }
 
-uint64_t training_budget(const Job& job, const Gpu& gpu) {
-  const auto share = static_cast<uint64_t>(job.train.gpu_memory_share * static_cast<double>(gpu.total_bytes));
-  return share - std::min(share, evaluator_bytes(job));
+uint64_t training_budget(const Job& job, const Gpu& gpu, Tenants tenants) {
+  const uint64_t share = share_of(job, gpu);
+  return (share - std::min(share, kept_for_evaluators(job, tenants))) / tenants.trainers;
 }
 
 void require_precision(Precision precision, const Gpu& gpu) {
@@ -152,15 +173,15 @@ void require_precision(Precision precision, const Gpu& gpu) {
                  gpu.capability >= kFirstWithFp16 ? "fp16 or fp32" : "fp32");
 }
 
-void require_training_fits(const Job& job, const Gpu& gpu, uint32_t members) {
+void require_training_fits(const Job& job, const Gpu& gpu, uint32_t members, Tenants tenants) {
   const uint64_t needed = measure(job, job.train.batch_size, true, members).total_bytes();
-  const uint64_t budget = training_budget(job, gpu);
-  const uint64_t available = std::min(budget, gpu.free_bytes.value_or(budget));
+  const uint64_t budget = training_budget(job, gpu, tenants);
+  const uint64_t available = gpu.free_bytes ? std::min(budget, *gpu.free_bytes / tenants.trainers) : budget;
   if (needed <= available) return;
   const uint32_t largest = largest_batch(job, available, true, members);
   throw BadInput("training with train.batch_size {} needs {} on {}, but may have {} ({}); {}", job.train.batch_size,
                  format_bytes(needed), describe(gpu), format_bytes(available),
-                 available == budget ? explain_budget(job, gpu) : "other processes hold the rest",
+                 available == budget ? explain_budget(job, gpu, tenants) : "other processes hold the rest",
                  largest > 0 ? fmt::format("the largest batch that fits is {}", largest)
                              : "no batch fits, so give it more memory or make the model smaller");
 }
@@ -185,14 +206,21 @@ std::string check_gpu_job(const Job& job, const std::vector<int>& cuda_indices) 
   if (cuda_indices.empty()) return "";
   const cuda::Survey found = cuda::survey();
   const MemoryPlan plan = plan_gpu_memory(job, job.cluster.gpus_per_trainer);
+  const auto on_each_gpu = [&](std::optional<uint32_t> processes, uint64_t gpus_each) {
+    return static_cast<uint32_t>(
+        std::max<uint64_t>(divide_up(processes.value_or(0) * gpus_each, cuda_indices.size()), 1));
+  };
+  const cuda::Tenants tenants{on_each_gpu(job.cluster.trainers, job.cluster.gpus_per_trainer),
+                              on_each_gpu(job.cluster.evaluators, 1)};
   std::string text;
   for (const int index : cuda_indices) {
     const cuda::Gpu& gpu = cuda::usable_gpu(found, index);
     cuda::require_precision(job.train.precision, gpu);
-    cuda::require_training_fits(job, gpu, job.cluster.gpus_per_trainer);
+    cuda::require_training_fits(job, gpu, job.cluster.gpus_per_trainer, tenants);
     text += fmt::format("{}: training takes {} of {}", describe(gpu), format_bytes(plan.training_bytes),
-                        format_bytes(cuda::training_budget(job, gpu)));
-    if (cuda::evaluator_bytes(job) > 0) {
+                        format_bytes(cuda::training_budget(job, gpu, tenants)));
+    if (cuda::evaluates(job)) {
+      if (job.evaluation.exclusive) cuda::require_exclusive_evaluation_fits(job, gpu, tenants);
       text += fmt::format("; evaluation takes {} of {}, {} rows at a time", format_bytes(plan.scoring_bytes),
                           format_bytes(job.evaluation.memory), format_count(cuda::require_scoring_rows(job)));
     }

@@ -42,15 +42,21 @@ Footprint measure(const Job& job, uint32_t rows, bool training, uint32_t members
 /// The most rows, up to `train.batch_size`, whose footprint fits `budget`; 0 if none do.
 uint32_t largest_batch(const Job& job, uint64_t budget, bool training, uint32_t members = 1);
 
-/// The job's share of the card, less what its evaluator may take.
-uint64_t training_budget(const Job& job, const Gpu& gpu);
+/// How many of the job's processes use one card.
+struct Tenants {
+  uint32_t trainers = 1;
+  uint32_t evaluators = 1;
+};
+
+/// A trainer's part of the job's share of the card, after what evaluators may take while it trains.
+uint64_t training_budget(const Job& job, const Gpu& gpu, Tenants tenants = {});
 
 /// Throws BadInput, naming the precision and the card, if one lacks the other.
 void require_precision(Precision precision, const Gpu& gpu);
 
 /// Throws BadInput, with the sizes and the largest batch that would fit, if a member of a trainer does not fit its
 /// budget or, where the GPU says, its free memory.
-void require_training_fits(const Job& job, const Gpu& gpu, uint32_t members);
+void require_training_fits(const Job& job, const Gpu& gpu, uint32_t members, Tenants tenants = {});
 
 /// The rows to score at a time within `evaluation.memory`. Throws BadInput if not even one fits.
 uint32_t require_scoring_rows(const Job& job);

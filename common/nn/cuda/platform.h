@@ -27,10 +27,10 @@ Allowances allowances();
 /// A shared library that is loaded on first use and stays loaded, since NVIDIA's keep threads and exit handlers.
 class Library {
  public:
-  /// Throws Error, ending in `advice`, if `file` cannot be loaded.
+  /// Throws BadInput, ending in `advice`, if `file` cannot be loaded.
   Library(const std::string& file, const std::string& advice);
 
-  /// Throws Error if the library lacks the function.
+  /// Throws BadInput if the library lacks the function.
   template <typename Function>
   Function* find(const char* name) const {
     return reinterpret_cast<Function*>(address_of(name));

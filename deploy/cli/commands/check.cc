@@ -1,11 +1,8 @@
-
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 
-#include "common/base/version.h"
 #include "common/data/dataset.h"
 #include "common/nn/model.h"
 #include "deploy/cli/commands/support.h"
@@ -93,15 +90,6 @@ int check(const Arguments& arguments) {
   staff(launch, devices);
   print_result("the job is ready to train\n");
   return 0;
-}
-
-int doctor(const Arguments& arguments) {
-  const bool all = arguments.devices == "auto";
-  const auto findings =
-      nn::diagnose_gpus(all ? std::vector<int>() : nn::choose_devices(arguments.devices).cuda_indices);
-  print_result(fmt::format("cistern {}\n{}", version(), nn::to_text(findings)));
-  const auto is_problem = [](const nn::Finding& finding) { return finding.severity == nn::Severity::kProblem; };
-  return std::any_of(findings.begin(), findings.end(), is_problem) ? 1 : 0;
 }
 
 }  // namespace cistern::cli

@@ -15,12 +15,6 @@ namespace fs = std::filesystem;
 
 constexpr Duration kStatusPatience = std::chrono::seconds(5);
 
-std::string ask_status(const std::string& address) {
-  net::Draft draft(1);
-  draft->setStatus();
-  return net::ask(net::Address::parse(address).text(), draft.finish(), kStatusPatience);
-}
-
 std::string status_of_folder(const std::string& folder) {
   const std::string summary = folder + "/summary.json";
   if (!fs::exists(summary) && is_running(folder)) {
@@ -39,6 +33,12 @@ std::string status_of_folder(const std::string& folder) {
 }
 
 }  // namespace
+
+std::string ask_status(const std::string& address) {
+  net::Draft draft(1);
+  draft->setStatus();
+  return net::ask(net::Address::parse(address).text(), draft.finish(), kStatusPatience);
+}
 
 int status(const Arguments& arguments) {
   const std::string& target = arguments.target;

@@ -1,8 +1,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
+#include <list>
 
 #include "common/base/log.h"
 #include "common/base/thread_pool.h"
@@ -13,6 +15,7 @@
 #include "evaluator/evaluator.h"
 #include "ps/coordinator/service.h"
 #include "ps/server/service.h"
+#include "trainer/pipeline/crew.h"
 #include "trainer/pipeline/trainer.h"
 
 namespace cistern::cli {
@@ -118,19 +121,26 @@ int trainer(const Arguments& arguments) {
 
 int evaluator(const Arguments& arguments) {
   name_process("evaluator");
-  nn::Device device{nn::choose_devices(arguments.devices).cuda_indices, threads_of(arguments)};
-  if (device.cuda_indices.size() > 1) device.cuda_indices.resize(1);
+  const nn::Device device{nn::choose_devices(arguments.devices).cuda_indices, threads_of(arguments)};
   if (arguments.launched) {
     eval::serve_parent(device);
     return 0;
   }
-  auto scorer = device.cuda_indices.empty()
-                    ? eval::make_local_scorer(device)
-                    : eval::make_child_scorer({"evaluator", "--launched", "--coordinator", arguments.coordinator,
-                                               "--devices", describe(device)});
-  eval::Evaluator member(arguments.coordinator, describe(device), std::move(scorer));
-  const StopWatcher watcher([&](int) { member.quit(); });
-  member.run();
+  // Each GPU is a member of its own.
+  std::list<eval::Evaluator> members;
+  if (device.cuda_indices.empty())
+    members.emplace_back(arguments.coordinator, describe(device), eval::make_local_scorer(device));
+  for (const int gpu : device.cuda_indices) {
+    const std::string threads = std::to_string(divide_up(device.threads, device.cuda_indices.size()));
+    members.emplace_back(arguments.coordinator, cuda_devices({gpu}),
+                         eval::make_child_scorer({"evaluator", "--launched", "--coordinator", arguments.coordinator,
+                                                  "--devices", cuda_devices({gpu}), "--threads", threads}));
+  }
+  const auto quit = [&] { std::ranges::for_each(members, &eval::Evaluator::quit); };
+  const StopWatcher watcher([&](int) { quit(); });
+  std::vector<std::function<void()>> runs;
+  for (eval::Evaluator& member : members) runs.emplace_back([&member] { member.run(); });
+  cistern::trainer::run_together(runs, quit);
   return watcher.exit_status();
 }
 

@@ -21,6 +21,9 @@ void print_result(std::string_view text);
 /// While the result lives, a stop signal removes `folder` and then ends the process. No launcher may run meanwhile.
 StopWatcher remove_on_stop(const TemporaryFolder& folder);
 
+/// A coordinator's status, as JSON. Throws Error if it does not answer within a few seconds.
+std::string ask_status(const std::string& address);
+
 /// The lines that open train.log, up to the model's summary.
 std::string describe_run(const Arguments& arguments, const Job& job);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <optional>
+#include <thread>
 
 #include "common/nn/cuda/gpu.h"
 #include "common/nn/cuda/runtime/scorer.h"
@@ -23,8 +24,17 @@ class GpuModel final : public Model {
   }
 
   double train(const data::Batch& batch, const Inputs& inputs, uint64_t seed, const Gradients& gradients) override {
-    if (!trainer_) trainer_.emplace(job_, gpus_, device_);
-    return trainer_->train(batch, inputs, seed, gradients);
+    if (trainer_) return trainer_->train(batch, inputs, seed, gradients);
+    // An evaluator that had the card to itself takes a moment to exit.
+    const Time give_up = Clock::now() + (job_.evaluation.exclusive ? device_.deadline : Duration());
+    for (;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+      try {
+        return trainer_.emplace(job_, gpus_, device_).train(batch, inputs, seed, gradients);
+      } catch (const OutOfMemory&) {
+        trainer_.reset();
+        if (Clock::now() >= give_up) throw;
+      }
+    }
   }
 
   void score(const data::Batch& batch, const Inputs& inputs, std::span<float> logits) override {

@@ -17,7 +17,7 @@ constexpr const char* kAdvice = "NCCL_DEBUG=WARN shows more, and cistern doctor 
 std::string checked_version(const nccl::Api& nccl) {
   int version = 0;
   if (nccl.get_version(&version) != nccl::kSuccess || version < nccl::kOldestVersion) {
-    throw Error("libnccl.so.2 has the version code {}; install NCCL 2.14 or later", version);
+    throw BadInput("libnccl.so.2 has the version code {}; install NCCL 2.14 or later", version);
   }
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }

@@ -16,12 +16,12 @@ Library::Library(const std::string& file, const std::string& advice)
   const std::string reason = dlerror();
   // A toolkit is often installed where the loader does not look.
   handle_ = dlopen((CISTERN_CUDA_LIBRARIES "/" + file).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle_ == nullptr) throw Error("cannot load {} ({}); {}", file, reason, advice);
+  if (handle_ == nullptr) throw BadInput("cannot load {} ({}); {}", file, reason, advice);
 }
 
 void* Library::address_of(const char* name) const {
   void* address = dlsym(handle_, name);
-  if (address == nullptr) throw Error("{} has no function {}; install a newer version", file_, name);
+  if (address == nullptr) throw BadInput("{} has no function {}; install a newer version", file_, name);
   return address;
 }
 

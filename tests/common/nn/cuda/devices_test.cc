@@ -30,10 +30,8 @@ std::string refusal_of(const std::string& request) {
   return bad_input_message([&] { choose_devices(request); });
 }
 
-std::string refusal_to_train(uint32_t gpus_per_trainer = 1) {
-  Job job = testing::make_job(1, 1, "");
-  job.cluster.gpus_per_trainer = gpus_per_trainer;
-  return bad_input_message([&] { require_working_gpus(job, {0}); });
+std::string refusal_to_train(const std::vector<int>& gpus = {0}) {
+  return bad_input_message([&] { require_working_gpus(testing::make_job(1, 1, ""), gpus); });
 }
 
 TEST(Devices, AreChosenByListOrByFreeMemoryWithoutAContext) {
@@ -109,8 +107,8 @@ TEST(Diagnosis, AMissingLibrary) {
   emulation::restart({.fault = "missing_library:libcublasLt"});
   EXPECT_THAT(refusal_to_train(), AllOf(HasSubstr("cannot load libcublasLt.so.13"), HasSubstr("LD_LIBRARY_PATH")));
   EXPECT_EQ(emulation::usage(0).bytes, 0);
-  emulation::restart({.fault = "missing_library:libnccl"});
-  EXPECT_THAT(refusal_to_train(2), HasSubstr("cannot load libnccl.so.2"));
+  emulation::restart({.gpus = 2, .fault = "missing_library:libnccl"});
+  EXPECT_THAT(refusal_to_train({0, 1}), HasSubstr("cannot load libnccl.so.2"));
   EXPECT_THAT(to_text(diagnose_gpus()), HasSubstr("warning  NCCL"));
   EXPECT_NO_THROW(require_working_gpus(testing::make_job(1, 1, ""), {0}));
 }
@@ -118,7 +116,8 @@ TEST(Diagnosis, AMissingLibrary) {
 TEST(Diagnosis, AFailingProbeIsLoggedByTheEmulation) {
   const TemporaryFolder folder;
   emulation::restart({.fault = "illegal_address:2", .log = folder / "gpu.jsonl"});
-  EXPECT_THAT(refusal_to_train(), HasSubstr("cuda:0: linear (operation 1 of 1 in the step) failed"));
+  EXPECT_THAT(error_message([] { require_working_gpus(testing::make_job(1, 1, ""), {0}); }),
+              HasSubstr("cuda:0: linear (operation 1 of 1 in the step) failed"));
   const std::string log = read_file(folder / "gpu.jsonl", kMiB);
   EXPECT_THAT(log, ::testing::StartsWith(fmt::format(R"({{"pid": {}, "device": 0, "event": "context")", getpid())));
   EXPECT_THAT(log, AllOf(HasSubstr(R"("fault")"), ::testing::EndsWith("\"reset\", \"bytes\": 0}\n")));

@@ -167,7 +167,7 @@ TEST(GpuMemory, AJobThatCannotFitIsRefusedWithTheLargestBatchThatCan) {
   job.data.eval = {"eval.csv"};
   job.evaluation.memory = 2 * kMiB;
   emulation::restart({.memory = 2 * (plan_gpu_memory(dcn(700, "fp32", 1)).training_bytes + job.evaluation.memory)});
-  const auto refusal = AllOf(HasSubstr("train.batch_size 5000 needs"), HasSubstr("less evaluation.memory 2"),
+  const auto refusal = AllOf(HasSubstr("train.batch_size 5000 needs"), HasSubstr("less 2.0 MiB for evaluation.memory"),
                              HasSubstr("the largest batch that fits is 700"));
   EXPECT_THAT(bad_input_message([&] { check_gpu_job(job, {0}); }), refusal);
   EXPECT_THAT(bad_input_message([&] { train(*make_model(job, Device{{0}}), Scenario(job, 2, 1)); }), refusal);
@@ -178,6 +178,31 @@ TEST(GpuMemory, AJobThatCannotFitIsRefusedWithTheLargestBatchThatCan) {
   EXPECT_THAT(bad_input_message([&] { check_gpu_job(job, {0}); }), HasSubstr("scoring one row on a GPU needs"));
   emulation::restart({.taken = {16 * kGiB - kMiB}});
   EXPECT_THAT(bad_input_message([&] { check_gpu_job(job, {0}); }), HasSubstr("other processes hold the rest"));
+}
+
+TEST(GpuMemory, ProcessesThatShareACardShareItsBudget) {
+  Job job = dcn(700, "fp32", 1);
+  job.train.gpu_memory_share = 1;
+  job.cluster.trainers = 4;
+  emulation::restart({.gpus = 2, .memory = 2 * plan_gpu_memory(job).training_bytes});
+  EXPECT_NO_THROW(check_gpu_job(job, {0, 1}));
+  EXPECT_THAT(bad_input_message([&] { check_gpu_job(job, {0}); }), HasSubstr("among 4 trainers"));
+}
+
+TEST(GpuMemory, AnExclusiveEvaluationTakesTurnsWithTraining) {
+  Job job = dcn(3000, "fp32", 1);
+  const uint64_t card = plan_gpu_memory(job).training_bytes;
+  job.train.gpu_memory_share = 1;
+  job.data.eval = {"eval.csv"};
+  job.evaluation.memory = card - kMiB;
+  emulation::restart({.memory = card, .fault = "allocation:3"});
+  EXPECT_THROW(check_gpu_job(job, {0}), BadInput);
+  job.evaluation.exclusive = true;
+  EXPECT_NO_THROW(check_gpu_job(job, {0}));
+  EXPECT_TRUE(std::isfinite(train(*make_model(job, Device{{0}}), Scenario(job, 9, 1))));
+  EXPECT_EQ(emulation::counts().faults_fired, 1) << "the card was never full";
+  ++job.evaluation.memory;
+  EXPECT_THAT(bad_input_message([&] { check_gpu_job(job, {0}); }), HasSubstr("that paused trainers keep"));
 }
 
 TEST(GpuMemory, ScoringFitsItsBatchToTheBudgetAndHalvesItForLongCells) {

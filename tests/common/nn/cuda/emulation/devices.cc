@@ -134,7 +134,7 @@ Library::Library(const std::string& file, const std::string& advice) : file_(fil
   if (file == "libnccl.so.2") exports = &nccl_exports();
   if (file == "libnvidia-ml.so.1") exports = &nvml_exports();
   if (exports == nullptr || fault_holds("missing_library:" + file))
-    throw Error("cannot load {} (no such file); {}", file, advice);
+    throw BadInput("cannot load {} (no such file); {}", file, advice);
   handle_ = const_cast<Exports*>(exports);
 }
 

@@ -1,0 +1,49 @@
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/base/version.h"
+#include "common/net/address.h"
+#include "deploy/cli/commands/support.h"
+
+namespace cistern::cli {
+namespace {
+
+using nn::Finding;
+using nn::Severity;
+
+std::vector<Finding> check_devices(const std::string& request) {
+  if (request == "auto") return nn::diagnose_gpus();
+  // Why a GPU that is asked for cannot be had is what the diagnosis is there to tell.
+  try {
+    return nn::diagnose_gpus(nn::choose_devices(request).cuda_indices);
+  } catch (const nn::UnusableGpu& error) {
+    std::vector<Finding> findings = nn::diagnose_gpus();
+    findings.push_back({Severity::kProblem, "--devices", error.what(), "see above, or name other devices"});
+    return findings;
+  }
+}
+
+Finding check_coordinator(const std::string& address) {
+  const Time asked = Clock::now();
+  try {
+    ask_status(address);
+    return {Severity::kOk, "coordinator",
+            fmt::format("{} answered in {}", address, format_duration(Clock::now() - asked))};
+  } catch (const Error& error) {
+    return {Severity::kProblem, "coordinator", error.what(),
+            "check that it runs, that its --listen is an address which this host can reach, and the firewall"};
+  }
+}
+
+}  // namespace
+
+int doctor(const Arguments& arguments) {
+  if (!arguments.coordinator.empty()) net::Address::parse(arguments.coordinator);
+  std::vector<Finding> findings = check_devices(arguments.devices);
+  if (!arguments.coordinator.empty()) findings.push_back(check_coordinator(arguments.coordinator));
+  print_result(fmt::format("cistern {}\n{}", version(), nn::to_text(findings)));
+  return std::ranges::count(findings, Severity::kProblem, &Finding::severity) > 0 ? 1 : 0;
+}
+
+}  // namespace cistern::cli
