@@ -199,10 +199,10 @@ TEST(GpuMemory, AnExclusiveEvaluationTakesTurnsWithTraining) {
   EXPECT_THROW(check_gpu_job(job, {0}), BadInput);
   job.evaluation.exclusive = true;
   EXPECT_NO_THROW(check_gpu_job(job, {0}));
-  EXPECT_TRUE(std::isfinite(train(*make_model(job, Device{{0}}), Scenario(job, 9, 1))));
-  EXPECT_EQ(emulation::counts().faults_fired, 1) << "the card was never full";
   ++job.evaluation.memory;
   EXPECT_THAT(bad_input_message([&] { check_gpu_job(job, {0}); }), HasSubstr("that paused trainers keep"));
+  EXPECT_TRUE(std::isfinite(train(*make_model(job, Device{{0}}), Scenario(job, 9, 1))));
+  EXPECT_EQ(emulation::counts().faults_fired, 1) << "the card was never full";
 }
 
 TEST(GpuMemory, ScoringFitsItsBatchToTheBudgetAndHalvesItForLongCells) {
