@@ -137,7 +137,7 @@ Ticket Store::fetch(const KeyList& keys, std::optional<SnapshotId> snapshot) {
 bool Store::ready(Ticket ticket) const { return state_->tier.loader.ready(ticket); }
 
 void Store::announce(const KeyList& keys) {
-  if (!state_->tier.is_behind()) fetch(keys);
+  if (state_->tier.has_room_ahead(keys)) fetch(keys);
 }
 
 std::string Store::pressure() { return state_->tier.pressure(); }

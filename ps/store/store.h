@@ -119,7 +119,7 @@ class Store {
   Ticket fetch(const KeyList& keys, std::optional<SnapshotId> snapshot = {});
   /// Whether that load has ended. If not, ask again after the next `poll`.
   bool ready(Ticket ticket) const;
-  /// A `fetch` for keys that will be needed soon, dropped while the disk is behind.
+  /// A `fetch` for keys that will be needed soon, dropped while the disk is behind or if memory could not keep them.
   void announce(const KeyList& keys);
   /// Why `apply` would wait for the disk now, or "". If it would, ask again after the next `poll`.
   std::string pressure();

@@ -14,10 +14,16 @@ size_t reader_threads(const StoreOptions& options) {
 
 }  // namespace
 
-Shares::Shares(uint64_t budget, size_t workers)
+Shares::Shares(uint64_t budget, size_t workers, uint64_t request_bytes)
     : rows(std::min(budget / 16 * 9, RowSet::kMaxBytes / 4 * 3 * workers)),
       copies(budget / 8),
-      cache(std::max(budget / 32 * 7, kMiB)) {}
+      cache(std::max(budget / 32 * 7, kMiB)) {
+  // Two pushes and a reply are under way at once, and serving them takes as much again.
+  const uint64_t buffers = 6 * request_bytes;
+  constexpr uint64_t kBuffersInOverhead = 32 * kMiB;
+  const uint64_t spare = budget - std::min(budget, rows + copies + cache) + kBuffersInOverhead;
+  if (buffers > spare) rows -= std::min(buffers - spare, rows / 2);
+}
 
 Tier::Tier(Memory& memory, const StoreOptions& options)
     : shares(options.memory_budget, memory.partition_count()),
@@ -25,7 +31,8 @@ Tier::Tier(Memory& memory, const StoreOptions& options)
       mailbox(options.wake),
       write_back(memory, database, mailbox),
       loader(memory, database, mailbox, reader_threads(options)),
-      memory_(memory) {}
+      memory_(memory),
+      budget_(options.memory_budget) {}
 
 void Tier::advance() {
   trim_copies();  // First, so that what has just been loaded for a pin is still there for its reader.
@@ -77,7 +84,16 @@ void Tier::trim_copies() {
   }
 }
 
+void Tier::allow_for_buffers(const KeyList& keys) {
+  uint64_t bytes = keys.keys.size_bytes();
+  for (const auto [table, count] : keys.segments) bytes += sizeof(float) * count * memory_.tables[table].spec.dim;
+  if (bytes <= largest_request_) return;
+  largest_request_ = bytes;
+  shares = Shares(budget_, memory_.partition_count(), bytes);
+}
+
 Ticket Tier::fetch(const KeyList& keys, Pin* pin) {
+  allow_for_buffers(keys);
   if (pin != nullptr) trim_copies();
   // Pulls alone are not held back, so they must not outgrow the budget while the disk is being written.
   for (const auto urgency : {Evictor::Urgency::kHeldRows, Evictor::Urgency::kAnyRows}) {
@@ -120,7 +136,12 @@ void Tier::make_room() {
   }
 }
 
-bool Tier::is_behind() const { return rows_over() || loader.bytes_waiting() > shares.rows / 4; }
+bool Tier::has_room_ahead(const KeyList& keys) const {
+  constexpr uint64_t kStepsUnderWay = 5;  // Between a trainer's announcement and its push.
+  uint64_t bytes = 0;
+  for (const auto [table, count] : keys.segments) bytes += count * RowSet::cost_of(memory_.tables[table].row_floats);
+  return kStepsUnderWay * bytes <= shares.rows && !rows_over() && loader.bytes_waiting() <= shares.rows / 4;
+}
 
 void Tier::add_stats(StoreStats& stats) const {
   stats.memory_bytes = memory_.arena.resident_bytes() + database.memory_bytes();

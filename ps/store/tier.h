@@ -10,7 +10,8 @@ namespace cistern::ps {
 
 /// How the memory budget is divided. The rest is for buffers and compaction.
 struct Shares {
-  Shares(uint64_t budget, size_t workers);
+  /// Where requests are so large that their buffers need more, the rows give up to half of their share.
+  Shares(uint64_t budget, size_t workers, uint64_t request_bytes = 0);
 
   uint64_t rows;    ///< With their index.
   uint64_t copies;  ///< What pins may always have. They also get what the rows leave.
@@ -32,12 +33,12 @@ class Tier {
   void make_room();
   /// Why `make_room` would wait, or "".
   std::string pressure();
-  /// Whether loads that nobody waits for yet should be dropped.
-  bool is_behind() const;
+  /// Whether loading `keys` early would pay: the disk keeps up, and they would stay until they are needed.
+  bool has_room_ahead(const KeyList& keys) const;
 
   void add_stats(StoreStats& stats) const;
 
-  const Shares shares;
+  Shares shares;
   // Destroyed from the bottom up: threads stop first, and views go before their database.
   Database database;
   Mailbox mailbox;
@@ -45,6 +46,7 @@ class Tier {
   Loader loader;
 
  private:
+  void allow_for_buffers(const KeyList& keys);
   void trim_rows();
   void trim_copies();
   uint64_t copy_limit() const;
@@ -53,6 +55,8 @@ class Tier {
   void write_rows();
 
   Memory& memory_;
+  const uint64_t budget_;
+  uint64_t largest_request_ = 0;
   uint64_t inserted_at_write_ = 0;
   uint64_t rows_evicted_ = 0;
   uint64_t pins_spilled_ = 0;
