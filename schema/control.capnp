@@ -37,6 +37,11 @@ struct ServerReport {
   rate @7 :Float64;
   hitRate @8 :Float64;
   diskBytes @9 :UInt64;
+  dutiesVersion @10 :UInt64;
+  roundsHeld @11 :UInt64;
+  syncedCopies @12 :List(UInt64);
+  stalledFeeds @13 :List(UInt64);
+  longestHoldSeconds @14 :Float64;
 
   struct Pin {
     snapshot @0 :UInt64;
@@ -83,6 +88,7 @@ struct Directive {
   server @9 :ServerOrders;
   trainer @10 :TrainerOrders;
   evaluator @11 :EvaluatorOrders;
+  reportGapSeconds @12 :Float64;
 
   struct Refusal {
     table @0 :Text;
@@ -103,6 +109,27 @@ struct View {
   restoreFrom @9 :Text;
   restoreProgress @10 :Bool;
   directIo @11 :Bool;
+  restoredTables @12 :UInt32;
+}
+
+struct Duties {
+  version @0 :UInt64;
+  leads @1 :List(UInt32);
+  outgoing @2 :List(Feed);
+  incoming @3 :List(Feed);
+  frozen @4 :Bool;
+
+  struct Feed {
+    id @0 :UInt64;
+    target @1 :Text;
+    replicas @2 :List(Replica);
+  }
+
+  struct Replica {
+    shard @0 :UInt32;
+    copy @1 :UInt64;
+    inherited @2 :Bool;
+  }
 }
 
 struct ServerOrders {
@@ -112,6 +139,7 @@ struct ServerOrders {
   gateVersion @3 :UInt64;
   stepLimit @4 :UInt64;
   roundsCommitted @5 :UInt64;
+  duties @6 :Duties;
 
   struct Pin {
     snapshot @0 :UInt64;

@@ -6,6 +6,7 @@ using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("cistern::wire");
 
 using Control = import "control.capnp";
+using State = import "state.capnp";
 
 const protocolVersion :UInt16 = 1;
 
@@ -23,6 +24,8 @@ struct Envelope {
     status @8 :Void;   # The reply's text is JSON.
     exited @9 :Exited;
     announce @10 :Pull;  # These keys will be pulled soon. It gets no reply.
+    forward @11 :Forward;
+    scale @12 :Scale;
   }
 }
 
@@ -82,6 +85,29 @@ struct Commit {
   # Every server holds all rounds below this number, so they may be applied.
   stamp @0 :Stamp;
   rounds @1 :UInt64;
+}
+
+struct Forward {
+  # An entry of the numbered log that a shard's leader sends to a backup. ps/server/change.h explains the fields.
+  # Frames: keys and gradients for each part, or a piece of a shard.
+  stamp @0 :Stamp;
+  dutiesVersion @1 :UInt64;
+  feed @2 :UInt64;
+  sequence @3 :UInt64;
+  kind @4 :UInt8;
+  replicas @5 :List(Control.Duties.Replica);
+  batches @6 :List(State.Ledger.Split);
+  parts @7 :List(Push.Part);
+  staleness @8 :UInt64;
+  rate @9 :Float64 = -1;
+  round @10 :UInt64;
+}
+
+struct Scale {
+  # The members that the job should have. Negative: as many as now.
+  trainers @0 :Int32 = -1;
+  servers @1 :Int32 = -1;
+  evaluators @2 :Int32 = -1;
 }
 
 struct Exited {

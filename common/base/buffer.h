@@ -23,6 +23,9 @@ class Buffer {
     return copy_of(values.data(), values.size_bytes());
   }
 
+  /// The start of the same memory.
+  Buffer first(size_t bytes) const { return {owner_, data_, bytes}; }
+
   void* data() const { return data_; }
   size_t size() const { return size_; }
   std::string_view text() const { return {static_cast<const char*>(data_), size_}; }

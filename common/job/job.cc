@@ -86,7 +86,10 @@ void settle_length(TrainConfig& train, const Value& given) {
 }
 
 void check_cluster(const ClusterConfig& cluster, const Value& given) {
-  if (cluster.replicas > 1) given.place_of("replicas").fail("above 1 is not yet supported");
+  if (cluster.replicas > cluster.servers) {
+    given.place_of("replicas")
+        .fail("is {}, and each copy needs a server of its own; raise cluster.servers", cluster.replicas);
+  }
   if (cluster.servers > cluster.shards) {
     given.place_of("servers").fail("is {}, more than the {} shards; raise cluster.shards", cluster.servers,
                                    cluster.shards);

@@ -12,8 +12,6 @@ namespace {
 using namespace std::chrono_literals;
 using Status = wire::Reply::Status;
 
-// TCP loses nothing while it stays connected, so silence mostly means a busy peer that more copies would not help.
-constexpr Duration kFirstSilencePause = 2s;
 constexpr Duration kLongestSilencePause = 16s;
 constexpr Duration kFirstBusyPause = 2ms;
 constexpr Duration kLongestBusyPause = 250ms;
@@ -30,9 +28,9 @@ void Exchange::start(Call call, Done done, Time now) {
     open.legs.push_back({.peer = std::move(peer),
                          .request = std::move(request),
                          .waiting_since = now,
-                         .resend_at = now + kFirstSilencePause,
+                         .resend_at = now + call.first_pause,
                          .complain_at = now + kComplaintInterval / 2,
-                         .silence_pause = kFirstSilencePause,
+                         .silence_pause = call.first_pause,
                          .busy_pause = kFirstBusyPause});
   }
   finish_if_answered(call.number);
@@ -93,7 +91,7 @@ Time Exchange::advance(Time now) {
           leg.complain_at = now + kComplaintInterval;
         }
         outbox_.send(leg.peer, leg.request);
-        leg.silence_pause = std::min(2 * leg.silence_pause, kLongestSilencePause);
+        leg.silence_pause = std::min({2 * leg.silence_pause, kLongestSilencePause, open.patience / 4});
         leg.resend_at = now + leg.silence_pause;
       }
       next = std::min({next, leg.resend_at, leg.waiting_since + open.patience});
@@ -125,6 +123,7 @@ std::string ask(const std::string& address, const Message& request, Duration pat
   };
   exchange.start({Header(request)->getRequest(), {{address, request}}, patience}, done, Clock::now());
   loop.run(exchange);
+  if (outcome.kind == Outcome::Kind::kRefused) throw BadInput("{}", outcome.problem);
   if (outcome.kind != Outcome::Kind::kAnswered) throw Error("{}", outcome.problem);
   return Header(outcome.replies.front())->getReply().getText();
 }

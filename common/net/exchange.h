@@ -15,6 +15,8 @@ struct Call {
   uint64_t number = 0;  ///< In each message's envelope; not shared with another open call.
   std::vector<std::pair<Peer, Message>> requests;
   Duration patience = std::chrono::minutes(2);  ///< How long a peer may stay silent or ask for another try.
+  /// Before the first repeat. TCP loses nothing while it stays connected, so silence mostly means a busy peer.
+  Duration first_pause = std::chrono::seconds(2);
 };
 
 struct Outcome {

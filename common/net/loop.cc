@@ -21,9 +21,10 @@ namespace asio = boost::asio;
 
 // So that one busy socket cannot keep the others and the timer waiting.
 constexpr int kMessagesPerTurn = 16;
+constexpr auto kSweepInterval = std::chrono::minutes(1);
 constexpr auto kComplaintInterval = std::chrono::seconds(5);
 
-struct WatchedSocket {
+struct WatchedSocket : std::enable_shared_from_this<WatchedSocket> {
   WatchedSocket(asio::io_context& io, Socket opened) : socket(std::move(opened)), watch(io, socket.descriptor()) {}
   ~WatchedSocket() { watch.release(); }  // The descriptor is ZeroMQ's to close.
 
@@ -31,6 +32,7 @@ struct WatchedSocket {
   asio::posix::stream_descriptor watch;
   // The descriptor signals edges, and any use of the socket can swallow one: after each, it is read until empty.
   bool unchecked = false;
+  bool used = true;  ///< Since the last sweep.
 };
 
 }  // namespace
@@ -40,16 +42,17 @@ struct Loop::State {
   asio::io_context io{1};
   asio::steady_timer timer{io};
   Time timer_due = Time::max();
-  std::unique_ptr<WatchedSocket> listener;
-  std::map<Peer, std::unique_ptr<WatchedSocket>> dialled;
+  std::shared_ptr<WatchedSocket> listener;
+  std::map<Peer, std::shared_ptr<WatchedSocket>> dialled;
   std::vector<WatchedSocket*> unchecked;
   bool turn_posted = false;
   Time next_complaint;
+  Time next_sweep;
   Machine* machine = nullptr;
   std::thread thread;
 
-  std::unique_ptr<WatchedSocket> adopt(Socket socket) {
-    auto watched = std::make_unique<WatchedSocket>(io, std::move(socket));
+  std::shared_ptr<WatchedSocket> adopt(Socket socket) {
+    auto watched = std::make_shared<WatchedSocket>(io, std::move(socket));
     watch(*watched);
     check_soon(*watched);
     return watched;
@@ -58,16 +61,19 @@ struct Loop::State {
   WatchedSocket& dial(const Peer& address) {
     auto& watched = dialled[address];
     if (!watched) watched = adopt(Socket::dial(context, address));
+    watched->used = true;
     return *watched;
   }
 
   void watch(WatchedSocket& watched) {
-    watched.watch.async_wait(asio::posix::descriptor_base::wait_read, [this, &watched](const auto& error) {
-      if (error) return;
-      watched.socket.acknowledge_signal();
-      watch(watched);
-      check_soon(watched);
-    });
+    watched.watch.async_wait(asio::posix::descriptor_base::wait_read,
+                             [this, weak = watched.weak_from_this()](const auto& error) {
+                               const auto signalled = weak.lock();
+                               if (error || !signalled) return;
+                               signalled->socket.acknowledge_signal();
+                               watch(*signalled);
+                               check_soon(*signalled);
+                             });
   }
 
   void check_soon(WatchedSocket& watched) {
@@ -82,7 +88,17 @@ struct Loop::State {
   void turn() {
     turn_posted = false;
     for (WatchedSocket* watched : std::exchange(unchecked, {})) read(*watched);
-    set_timer(machine->advance(Clock::now()));
+    const Time now = Clock::now();
+    if (now >= next_sweep) sweep(now);
+    set_timer(machine->advance(now));
+  }
+
+  // A socket to a peer that is gone would keep its queued messages, and keep dialling, for ever.
+  void sweep(Time now) {
+    next_sweep = now + kSweepInterval;
+    std::erase_if(dialled, [](const auto& entry) {
+      return !entry.second || (!std::exchange(entry.second->used, false) && !entry.second->unchecked);
+    });
   }
 
   void read(WatchedSocket& watched) {
@@ -95,7 +111,8 @@ struct Loop::State {
       } catch (const std::exception& error) {
         if (Clock::now() < next_complaint) continue;
         next_complaint = Clock::now() + kComplaintInterval;
-        log::warning("dropped a message from {}: {}", watched.socket.last_sender(), error.what());
+        const std::string_view cause = error.what();
+        log::warning("dropped a message from {}: {}", watched.socket.last_sender(), cause.substr(0, cause.find('\n')));
       }
     }
     check_soon(watched);

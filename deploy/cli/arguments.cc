@@ -228,6 +228,14 @@ class CommandLine {
     command->add_option("DIR", in_.target, "A run folder, or the coordinator's HOST:PORT")->required();
     command->add_flag("--json", in_.json, "Print one JSON object");
 
+    command = add(app_, "scale", "Change the number of a running job's members",
+                  "scale runs/first --trainers 4 --servers 2", scale);
+    command->add_option("DIR", in_.target, "A run folder, or the coordinator's HOST:PORT")->required();
+    add_count(command, "--trainers", in_.trainers, "With 0, the job waits", 4096, 0);
+    add_count(command, "--servers", in_.servers, "Shards move while training goes on", 4096);
+    add_count(command, "--evaluators", in_.evaluators, "With 0, evaluations are skipped and the last one waits", 4096,
+              0);
+
     CLI::App* checkpoint =
         app_.add_subcommand("checkpoint", "List or verify a run's checkpoints")->require_subcommand(1);
     checkpoint->footer("Example:\n  cistern checkpoint verify runs/first");

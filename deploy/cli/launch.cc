@@ -42,19 +42,20 @@ std::string describe(const char* use, const data::Plan& plan) {
                      format_count(plan.files), plan.files == 1 ? "" : "s", format_count(plan.splits.size()));
 }
 
-bool has_table(const ps::Charter& charter, const std::string& name) {
-  return std::any_of(charter.tables.begin(), charter.tables.end(),
-                     [&](const TableSpec& table) { return table.name == name; });
-}
-
-// A run that goes on keeps the tables that clients added, and its best score.
-void continue_from(const ps::Manifest& manifest, const std::string& run_folder, ps::Charter& charter) {
-  charter.progress = manifest.progress;
-  for (const TableSpec& stored : manifest.tables) {
-    if (!has_table(charter, stored.name)) charter.tables.push_back(stored);
+void start_from(const ps::Manifest& manifest, bool with_progress, ps::Charter& charter) {
+  if (with_progress) charter.progress = manifest.progress;
+  uint64_t rows = 0;
+  bool same_lifetimes = true;
+  for (size_t id = 0; id < manifest.tables.size(); ++id) {
+    const TableSpec& stored = manifest.tables[id];
+    auto table = std::ranges::find(charter.tables, stored.name, &TableSpec::name);
+    // A run that goes on keeps the tables that clients added.
+    if (table == charter.tables.end() && with_progress) table = charter.tables.insert(table, stored);
+    if (table == charter.tables.end() || stored.is_dense()) continue;
+    rows += manifest.rows.at(id);
+    same_lifetimes = same_lifetimes && table->retention == stored.retention;
   }
-  const auto checkpoints = ps::find_checkpoints(run_folder);
-  if (const auto* best = ps::best_of(checkpoints, charter.ranking)) charter.best = best->evaluation;
+  if (same_lifetimes) charter.restored_rows = rows;
 }
 
 void write_splits(const std::vector<ps::DataSplit>& splits, capnp::List<wire::DataSplit>::Builder out) {
@@ -97,8 +98,9 @@ ps::Ranking ranking_of(const Job& job) {
   return {metric, eval::higher_is_better(metric)};
 }
 
-ps::Charter make_charter(const Launch& launch) {
+ps::Charter make_charter(const Launch& launch, std::optional<ps::Memo> memo) {
   const Job& job = launch.job;
+  const ps::Identity identity = ps::identify(ps::Role::kClient);
   ps::Charter charter{
       .purpose = launch.purpose,
       .name = job.name,
@@ -114,7 +116,9 @@ ps::Charter make_charter(const Launch& launch) {
       .make_scoreboard = [names = job.evaluation.metrics] { return std::make_unique<MetricScoreboard>(names); },
       .ranking = ranking_of(job),
       .restore_from = launch.restore_from,
-      .incarnation = ps::identify(ps::Role::kClient).token | 1,
+      .run = static_cast<uint32_t>(identity.token) | 1,
+      .memo = std::move(memo),
+      .identity = identity,
       .awaited_trainers = launch.trainers,
       .awaited_evaluators = launch.evaluators};
   if (launch.purpose != Purpose::kServe) {
@@ -123,12 +127,13 @@ ps::Charter make_charter(const Launch& launch) {
     charter.tables = model.tables;
     charter.tables.insert(charter.tables.end(), model.tensors.begin(), model.tensors.end());
   }
-  if (launch.restore_from.empty()) return charter;
-  const ps::Manifest manifest = ps::read_manifest(launch.restore_from);
-  if (launch.restore_progress) continue_from(manifest, launch.run_folder, charter);
-  for (size_t id = 0; id < manifest.tables.size(); ++id) {
-    const TableSpec& stored = manifest.tables[id];
-    if (!stored.is_dense() && has_table(charter, stored.name)) charter.restored_rows += manifest.rows.at(id);
+  const auto checkpoints = ps::find_checkpoints(launch.run_folder);
+  if (const auto* best = ps::best_of(checkpoints, charter.ranking)) charter.best = best->evaluation;
+  if (charter.memo && launch.purpose != Purpose::kEvaluate) {
+    // Where a run resumed from may be gone by now, but then it has a newer checkpoint to go back to.
+    charter.restore_from = charter.memo->view.restore_progress ? "" : charter.memo->view.restore_from;
+  } else if (!launch.restore_from.empty()) {
+    start_from(ps::read_manifest(launch.restore_from), launch.restore_progress, charter);
   }
   return charter;
 }

@@ -27,8 +27,8 @@ std::string plan(Launch& launch);
 
 ps::Ranking ranking_of(const Job& job);
 
-/// Reads the checkpoint's manifest, if there is one. Throws Error.
-ps::Charter make_charter(const Launch& launch);
+/// With a `memo`, it is for taking over a job that runs. Reads checkpoints' manifests. Throws Error.
+ps::Charter make_charter(const Launch& launch, std::optional<ps::Memo> memo);
 
 std::string serialize(const Launch& launch);
 Launch read_launch(int descriptor);

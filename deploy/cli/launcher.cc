@@ -8,15 +8,16 @@
 #include <filesystem>
 #include <list>
 
+#include "common/base/thread_pool.h"
 #include "common/net/address.h"
 #include "common/net/envelope.h"
 #include "common/net/exchange.h"
 #include "common/net/loop.h"
-#include "deploy/cli/console.h"
-#include "deploy/cli/line_reader.h"
+#include "deploy/cli/child.h"
 #include "deploy/cli/run_folder.h"
 #include "deploy/cli/signals.h"
 #include "deploy/cli/status_text.h"
+#include "ps/coordinator/folder_recorder.h"
 
 namespace cistern::cli {
 namespace {
@@ -24,38 +25,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kLockDescriptor = 4;
-constexpr int kMaxRestartsInARow = 3;
-constexpr Duration kHealthyLife = 10min;  // A process that lived so long has its restarts counted anew.
-constexpr Duration kFirstRestartDelay = 250ms;
 constexpr Duration kExitPatience = 2s;
+constexpr const char* kAnyPort = "127.0.0.1:0";
 constexpr int kPollMs = 50;
-constexpr std::string_view kErrorMark = "error: ";
-
-/// A role's process, through its restarts.
-struct Child {
-  Child(Placement placement, Console& console)
-      : placement(std::move(placement)), output([this, &console](std::string_view line) {
-          // The last words of a process reach the user as part of what the launcher says about its end.
-          if (!line.starts_with(kErrorMark)) return console.relay(line);
-          last_words = line.substr(kErrorMark.size());
-          console.note(fmt::format("{} {}", this->placement.role, line));
-        }) {}
-
-  std::string describe(const Exit& exit) {
-    output.drain();
-    return fmt::format("the {} with pid {} {}{}", placement.role, process->pid(), exit.describe(),
-                       last_words.empty() ? "" : ": " + std::exchange(last_words, {}));
-  }
-
-  const Placement placement;
-  LineReader output;
-  std::string last_words;
-  std::optional<Process> process;
-  Time started;
-  int restarts = 0;
-  Time restart_at = Time::max();
-  std::string restart_cause;
-};
 
 std::vector<int> watched_signals() {
   std::vector<int> signals = stop_signals();
@@ -66,13 +38,14 @@ std::vector<int> watched_signals() {
 class Launcher {
  public:
   Launcher(const Launch& launch, const LauncherOptions& options)
-      : folder_(launch.run_folder),
+      : launch_(launch),
+        folder_(launch.run_folder),
+        headcount_{launch.trainers, launch.job.cluster.servers, launch.evaluators},
         options_(options),
         deadline_(options.timeout ? Clock::now() + *options.timeout : Time::max()),
         console_(folder_ + "/train.log", options.shows_progress) {
     std::filesystem::create_directories(folder_ + kWorkFolder);
-    start_coordinator(launch);
-    for (const Placement& placement : options.roles) children_.emplace_back(placement, console_);
+    start_coordinator();
     loop_.start(exchange_);
   }
 
@@ -86,9 +59,9 @@ class Launcher {
   }
 
   LaunchOutcome run() {
-    while (!coordinator_.process->poll()) {
+    while (supervise_coordinator()) {
       wait_for_events();
-      for (Child& child : children_) supervise(child);
+      children_.remove_if([this](Child& child) { return !supervise(child); });
       if (Clock::now() >= deadline_) abort("it ran past its --timeout");
     }
     const auto runs = [](Child& child) { return child.process && !child.process->poll(); };
@@ -101,22 +74,47 @@ class Launcher {
   }
 
  private:
-  void start_coordinator(const Launch& launch) {
+  void start_coordinator() {
     const Descriptor file(::memfd_create("launch", MFD_CLOEXEC));
-    if (!file || !write_all(file.number(), serialize(launch)) || ::lseek(file.number(), 0, SEEK_SET) != 0) {
+    if (!file || !write_all(file.number(), serialize(launch_)) || ::lseek(file.number(), 0, SEEK_SET) != 0) {
       throw Error("cannot hand the job to the coordinator: {}", last_system_error());
     }
-    std::map<int, int> descriptors{{STDOUT_FILENO, reports_.writer()},
-                                   {STDERR_FILENO, coordinator_.output.writer()},
-                                   {kLaunchDescriptor, file.number()}};
+    std::map<int, int> descriptors{{STDOUT_FILENO, reports_.writer()}, {kLaunchDescriptor, file.number()}};
     if (options_.folder_lock >= 0) descriptors[kLockDescriptor] = options_.folder_lock;
-    coordinator_.process.emplace(std::vector<std::string>{"coordinator", "--launched"}, descriptors, kOrphanSignal);
+    coordinator_.start({"coordinator", "--launched", "--listen", address_.empty() ? kAnyPort : address_}, descriptors,
+                       kOrphanSignal);
   }
 
   void read_report(std::string_view line) {
-    if (!address_.empty()) return console_.show(std::string(line));
-    address_ = line;
-    for (Child& child : children_) start(child);
+    if (!line.starts_with('{')) {
+      if (std::exchange(address_, line).empty()) add_children({});
+      return;
+    }
+    // A coordinator that is killed may leave half a line.
+    if (!StatusText::is_status(line)) return;
+    console_.show(std::string(line));
+    const StatusText status(console_.status());
+    const auto request = status.scale_request();
+    if (!request || std::exchange(scale_request_, request->number) == request->number) return;
+    headcount_ = {request->trainers.value_or(headcount_.trainers), request->servers.value_or(headcount_.servers),
+                  request->evaluators.value_or(headcount_.evaluators)};
+    add_children(status.leaving_pids());
+  }
+
+  /// Starts those that `headcount_` asks for beyond the children that stay.
+  void add_children(const std::vector<int>& leaving) {
+    std::map<std::string, size_t> staying;
+    for (const Child& child : children_) {
+      if (!child.process || std::ranges::find(leaving, child.process->pid()) == leaving.end())
+        ++staying[child.placement.role];
+    }
+    ClusterConfig cluster = launch_.job.cluster;
+    cluster.servers = headcount_.servers;
+    for (const Placement& placement :
+         place_roles(cluster, headcount_.trainers, headcount_.evaluators, options_.gpus, available_cores())) {
+      size_t& left = staying[placement.role];
+      left > 0 ? void(--left) : start(children_.emplace_back(placement, console_));
+    }
   }
 
   void start(Child& child) {
@@ -124,14 +122,12 @@ class Launcher {
     std::vector<std::string> arguments{placement.role, "--coordinator", address_, "--threads",
                                        std::to_string(placement.threads)};
     if (placement.devices.empty()) {
-      arguments.insert(arguments.end(), {"--listen", "127.0.0.1:0", "--data-dir", folder_ + kWorkFolder});
+      child.folder.emplace(folder_ + kWorkFolder);
+      arguments.insert(arguments.end(), {"--listen", kAnyPort, "--data-dir", child.folder->path()});
     } else {
       arguments.insert(arguments.end(), {"--devices", placement.devices});
     }
-    child.process.emplace(
-        arguments, std::map<int, int>{{STDOUT_FILENO, child.output.writer()}, {STDERR_FILENO, child.output.writer()}});
-    child.started = Clock::now();
-    child.restart_at = Time::max();
+    child.start(arguments, {{STDOUT_FILENO, child.output.writer()}});
   }
 
   void wait_for_events(int milliseconds = kPollMs) {
@@ -181,31 +177,38 @@ class Launcher {
     coordinator_.process->signal(SIGKILL);
   }
 
-  void supervise(Child& child) {
-    const Time now = Clock::now();
-    if (now >= child.restart_at && stop_signal_ == 0 && !StatusText(last_status()).is_over()) {
+  bool may_restart() const { return stop_signal_ == 0 && !aborted_ && !StatusText(last_status()).is_over(); }
+
+  /// Returns false once it has ended for good.
+  bool supervise_coordinator() {
+    const auto exit = coordinator_.process->poll();
+    if (!exit) return true;
+    // Without its memo there is no job to take over: that has ended, or never began.
+    if (!exit->by_signal || !may_restart() || !std::filesystem::exists(folder_ + ps::kMemoFile)) return false;
+    if (coordinator_.restart_at == Time::max() && !coordinator_.plan_restart(coordinator_.describe(*exit)))
+      return false;
+    if (Clock::now() < coordinator_.restart_at) return true;
+    console_.warn(coordinator_.restart_cause + "; starting another");
+    start_coordinator();
+    return true;
+  }
+
+  /// Returns false once it has ended for good.
+  bool supervise(Child& child) {
+    if (Clock::now() >= child.restart_at && may_restart()) {
       console_.warn(child.restart_cause + "; starting another");
       start(child);
     }
     const auto exit = child.process ? child.process->poll() : std::nullopt;
-    if (!exit) return;
+    if (!exit) return true;
     const int pid = child.process->pid();
     const std::string cause = child.describe(*exit);
     child.process.reset();
     const bool on_request = !exit->by_signal && (exit->status == 0 || exit->status > 128);
-    if (now - child.started > kHealthyLife) child.restarts = 0;
-
-    if (child.placement.role == "server" && exit->status != 0) {
-      report_exit(pid, cause + "; go on from the last checkpoint with --resume", true);
-    } else if (on_request) {
-      report_exit(pid, cause, false);
-    } else if (child.restarts == kMaxRestartsInARow) {
-      report_exit(pid, fmt::format("after {} restarts, {}", child.restarts, cause), true);
-    } else {
-      report_exit(pid, cause, false);
-      child.restart_at = now + kFirstRestartDelay * (1 << child.restarts++);
-      child.restart_cause = cause;
-    }
+    const bool restarts = !on_request && child.plan_restart(cause);
+    const bool fatal = !on_request && !restarts;
+    report_exit(pid, fatal ? fmt::format("after {} restarts, {}", Child::kMaxRestartsInARow, cause) : cause, fatal);
+    return restarts;
   }
 
   void report_exit(int pid, const std::string& cause, bool fatal) {
@@ -242,7 +245,10 @@ class Launcher {
     return outcome;
   }
 
+  const Launch& launch_;
   const std::string folder_;
+  ps::Headcount headcount_;
+  uint64_t scale_request_ = 0;
   const LauncherOptions options_;
   const Time deadline_;
   SignalQueue signals_{watched_signals()};

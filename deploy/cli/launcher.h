@@ -16,8 +16,8 @@ inline constexpr int kLaunchDescriptor = 3;
 inline constexpr int kOrphanSignal = SIGUSR1;
 
 struct LauncherOptions {
-  std::vector<Placement> roles;
-  int folder_lock = -1;  ///< A descriptor for the coordinator to hold.
+  std::vector<int> gpus;  ///< Empty to compute on the CPU.
+  int folder_lock = -1;   ///< A descriptor for the coordinator to hold.
   bool shows_progress = true;
   std::optional<Duration> timeout;
 };
@@ -27,7 +27,8 @@ struct LaunchOutcome {
   std::string summary;  ///< As in summary.json.
 };
 
-/// Runs a job's roles as processes on this machine until it ends, restarting trainers and evaluators that die.
+/// Runs a job's roles as processes on this machine until it ends, restarting those that die and starting
+/// those that `cistern scale` asks for.
 /// A stop signal ends the job after a checkpoint, and a second one at once. No process outlives the call, or this one.
 LaunchOutcome run_locally(const Launch& launch, const LauncherOptions& options);
 

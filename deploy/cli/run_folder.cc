@@ -10,6 +10,7 @@
 
 #include "common/base/log.h"
 #include "deploy/cli/checkpoint_choice.h"
+#include "ps/coordinator/folder_recorder.h"
 
 namespace cistern::cli {
 namespace {
@@ -103,12 +104,30 @@ Descriptor open_run_folder(const RunOptions& options, Launch& launch, const std:
   }
   // Before anything is written, since the disk may be full.
   ps::remove_unfinished(folder);
-  for (const char* stale : {"/summary.json", kAddressFile, kWorkFolder}) fs::remove_all(folder + stale);
+  for (const char* stale : {"/summary.json", kAddressFile, kWorkFolder, ps::kMemoFile}) fs::remove_all(folder + stale);
   write_file_atomically(folder + "/metrics.jsonl", kept_metrics);
   if (launch.purpose != ps::Charter::Purpose::kServe) write_job(folder, to_yaml(launch.job));
   set_aside(folder, "train", ".log");
   write_file_atomically(folder + "/train.log", header + origin);
   write_all(2, origin);
+  return lock;
+}
+
+Descriptor take_over_run_folder(const std::string& folder, Launch& launch) {
+  if (!fs::exists(folder + ps::kMemoFile)) return Descriptor();
+  Descriptor lock = lock_folder(folder);
+  const auto memo = ps::find_memo(folder);
+  if (!memo) return Descriptor();
+  Job job = launch.job;
+  if (!memo->view.owners.empty()) job.cluster.shards = memo->view.owners.size();
+  if (memo->view.job != (launch.purpose == ps::Charter::Purpose::kServe ? "" : to_yaml(job)) ||
+      memo->data_fingerprint != launch.data_fingerprint) {
+    log::warning(
+        "the job or its data has changed, so this is a new run from the last checkpoint; start its members anew");
+    return Descriptor();
+  }
+  launch.job = job;
+  launch.run_folder = fs::canonical(folder);
   return lock;
 }
 

@@ -27,6 +27,10 @@ void check_run_folder(const RunOptions& options);
 /// process holds it. Throws BadInput before it changes anything, and Error if no checkpoint is whole.
 Descriptor open_run_folder(const RunOptions& options, Launch& launch, const std::string& header);
 
+/// If the folder has this very job, whose coordinator died before it ended, returns its lock and leaves all in it as
+/// it is. Else returns none.
+Descriptor take_over_run_folder(const std::string& folder, Launch& launch);
+
 /// Whether a job holds the folder's lock.
 bool is_running(const std::string& run_folder);
 

@@ -46,7 +46,8 @@ std::string member_line(const Json& member) {
   std::string note = field<std::string>(member, "device");
   if (member.contains("batches")) note += ", " + count(member, "batches") + " batches";
   if (member.contains("rows")) {
-    note = fmt::format("{}, {} rows, {}, {} keys served", field<std::string>(member, "address"), count(member, "rows"),
+    note = fmt::format("{}, {} shards, {} backups, {} rows, {}, {} keys served", field<std::string>(member, "address"),
+                       count(member, "shards"), count(member, "backups"), count(member, "rows"),
                        format_bytes(field<uint64_t>(member, "memory_bytes")), count(member, "keys_served"));
   }
   return fmt::format("{:<13} {:<9} pid {} on {}  {}\n", field<std::string>(member, "name"),
@@ -66,6 +67,26 @@ StatusText::StatusText(const std::string& json) : json_(std::make_unique<Json>(J
 }
 
 StatusText::~StatusText() = default;
+
+bool StatusText::is_status(std::string_view json) { return Json::accept(json); }
+
+std::optional<ps::ScaleRequest> StatusText::scale_request() const {
+  const auto scale = field<Json>(*json_, "scale");
+  if (scale.is_null()) return std::nullopt;
+  const auto asked = [&](const char* role) {
+    return scale.at(role).is_null() ? std::nullopt : std::optional(scale.at(role).get<uint32_t>());
+  };
+  return ps::ScaleRequest{field<uint64_t>(scale, "request"), asked("trainers"), asked("servers"), asked("evaluators")};
+}
+
+std::vector<int> StatusText::leaving_pids() const {
+  std::vector<int> pids;
+  for (const Json& member : field<Json>(*json_, "members")) {
+    const auto state = field<std::string>(member, "state");
+    if (state == "leaving" || state == "left") pids.push_back(field<int>(member, "pid"));
+  }
+  return pids;
+}
 
 bool StatusText::is_over() const {
   const auto state = field<std::string>(*json_, "state");
@@ -101,6 +122,9 @@ std::string StatusText::outcome() const {
   std::string text = fmt::format("{}: {} steps, {} samples, {}{} embedding rows, {}\n",
                                  field<std::string>(json, "state"), count(json, "step"), count(json, "samples"), rate,
                                  count(json, "rows"), format_duration(from_seconds(field<double>(json, "seconds"))));
+  if (const auto setbacks = field<Json>(json, "setbacks"); field<uint64_t>(setbacks, "rollbacks") > 0) {
+    text += fmt::format("went back: {} steps in all, after losing servers\n", count(setbacks, "steps_repeated"));
+  }
   if (field<uint64_t>(json, "skipped_batches") > 0) {
     text += fmt::format("skipped: {} batches whose gradients were not finite\n", count(json, "skipped_batches"));
   }
@@ -111,6 +135,13 @@ std::string StatusText::outcome() const {
 std::string StatusText::report() const {
   std::string text = is_over() ? (detail().empty() ? "" : detail() + "\n") : progress() + "\n";
   text += outcome();
+  if (const auto limit = field<std::string>(*json_, "limited_by"); !limit.empty()) {
+    const auto wanted = field<Json>(*json_, "wanted");
+    text += fmt::format("limited by: {}; wanted: {} trainers, {} servers, {} evaluators\n", limit,
+                        count(wanted, "trainers"), count(wanted, "servers"), count(wanted, "evaluators"));
+  }
+  if (field<uint64_t>(*json_, "moves_left") > 0)
+    text += fmt::format("moving: {} copies of shards\n", count(*json_, "moves_left"));
   for (const Json& member : field<Json>(*json_, "members")) text += member_line(member);
   return text;
 }

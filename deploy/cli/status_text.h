@@ -4,6 +4,8 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
+#include "ps/coordinator/reports.h"
+
 namespace cistern::cli {
 
 /// A coordinator's status or a run's summary, put into words.
@@ -13,7 +15,11 @@ class StatusText {
   explicit StatusText(const std::string& json);
   ~StatusText();
 
+  static bool is_status(std::string_view json);
+
   bool is_over() const;
+  std::optional<ps::ScaleRequest> scale_request() const;
+  std::vector<int> leaving_pids() const;
   /// What the job waits for, or why it ended early.
   std::string detail() const;
 

@@ -28,10 +28,10 @@ const char* name_of(Role role);
 /// What every member knows. It travels only when its version changes.
 struct View {
   uint64_t version = 0;
-  uint64_t incarnation = 0;
-  uint64_t epoch = 0;  ///< Of the shard map; 0 until there is one.
+  uint64_t incarnation = 0;  ///< The high half names the run; the low half counts the times that it went back.
+  uint64_t epoch = 0;        ///< Of the shard map; 0 until there is one.
   uint64_t seed = 0;
-  std::vector<std::string> servers;  ///< Addresses.
+  std::vector<std::string> servers;  ///< The addresses of those that lead a shard; none while the job waits for them.
   std::vector<uint32_t> owners;      ///< For each shard, its place in `servers`.
   std::vector<TableSpec> tables;     ///< By TableId; only ever appended to.
   std::string job;                   ///< The job's text; "" for a service with no job.
@@ -39,11 +39,41 @@ struct View {
   bool direct_io = false;
   std::string restore_from;       ///< The checkpoint that servers start from, if any.
   bool restore_progress = false;  ///< Also its ledgers and optimizer state.
+  uint32_t restored_tables = 0;   ///< The first so many of `tables` are in it.
+
+  uint64_t run() const { return incarnation >> 32; }
 
   /// The place of each of `specs` in `tables`. Throws Error if one is missing or declared otherwise.
   std::vector<TableId> find(const std::vector<TableSpec>& specs) const;
 };
 
+/// Which shards a server leads, and which it copies to and from others.
+struct Duties {
+  /// One server's time as the backup of one shard under one leader.
+  struct Replica {
+    ShardId shard = 0;
+    uint64_t copy = 0;       ///< Unique within a run.
+    bool inherited = false;  ///< The backup is level with the leader already, so nothing is copied.
+    bool operator==(const Replica&) const = default;
+  };
+  /// The log that one server sends to another.
+  struct Feed {
+    uint64_t id = 0;     ///< Unique within a run.
+    std::string target;  ///< Its address.
+    std::vector<Replica> replicas;
+    bool operator==(const Feed&) const = default;
+  };
+
+  uint64_t version = 0;        ///< The same for all servers; it rises with any change for any of them.
+  std::vector<ShardId> leads;  ///< Ascending.
+  std::vector<Feed> outgoing;
+  std::vector<Feed> incoming;
+  bool frozen = false;  ///< Change no shard, so that some can be handed over.
+
+  bool operator==(const Duties&) const = default;
+};
+
+/// It tells of nothing that a backup of the server's shards still lacks.
 struct ServerReport {
   struct Pin {
     uint64_t snapshot = 0;
@@ -53,7 +83,12 @@ struct ServerReport {
 
   bool ready = false;
   uint64_t gate_version = 0;  ///< That of the orders in force.
-  Ledger progress;            ///< What all of its shards have applied.
+  uint64_t duties_version = 0;
+  Ledger progress;                      ///< What all the shards that it leads have applied.
+  uint64_t rounds_held = 0;             ///< The rounds that they have applied or hold whole.
+  std::vector<uint64_t> synced_copies;  ///< Its backups that have caught up.
+  std::vector<uint64_t> stalled_feeds;  ///< Its outgoing ones that get no answer.
+  double longest_hold_seconds = 0;      ///< For which a handover has kept it frozen.
   std::vector<Pin> pins;
   uint64_t rows = 0;  ///< Of sparse tables.
   uint64_t memory_bytes = 0;
@@ -75,7 +110,8 @@ struct ServerOrders {
   uint64_t report_at_step = kNever;  ///< From here on, report every push at once.
   uint64_t gate_version = 0;         ///< Changes with `step_limit`.
   uint64_t step_limit = kNever;      ///< In `sync`, start no round from this step on, so that all pin the same one.
-  uint64_t rounds_committed = 0;     ///< Some server has applied so many, so all hold them.
+  uint64_t rounds_committed = 0;     ///< Every server holds so many.
+  Duties duties;
 
   bool operator==(const ServerOrders&) const = default;
 };
@@ -204,6 +240,7 @@ struct Directive {
   std::string name;                  ///< Such as "trainer-2".
   std::shared_ptr<const View> view;  ///< Null on the wire if the member has it.
   uint64_t step = 0;
+  Duration report_gap{};  ///< The least time between two heartbeats, which keeps a large job's coordinator free.
   Ending ending = Ending::kNone;
   std::string reason;
   SplitId stream = 0;                           ///< For a client.

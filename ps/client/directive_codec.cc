@@ -1,45 +1,33 @@
-#include "common/job/table_codec.h"
 #include "common/net/envelope.h"
 #include "ps/client/control.h"
+#include "ps/client/view_codec.h"
 #include "ps/client/wire_lists.h"
 #include "ps/store/ledger_codec.h"
 
 namespace cistern::ps {
 namespace {
 
-void write(const View& view, wire::View::Builder out) {
-  out.setVersion(view.version);
-  out.setIncarnation(view.incarnation);
-  out.setEpoch(view.epoch);
-  out.setSeed(view.seed);
-  write_values(view.servers, out.initServers(view.servers.size()));
-  write_values(view.owners, out.initOwners(view.owners.size()));
-  write_list(view.tables, out.initTables(view.tables.size()),
-             [](const TableSpec& spec, auto element) { cistern::encode(spec, element); });
-  out.setJob(view.job);
-  out.setServerMemory(view.server_memory);
-  out.setDirectIo(view.direct_io);
-  out.setRestoreFrom(view.restore_from);
-  out.setRestoreProgress(view.restore_progress);
+void write(const Duties& duties, wire::Duties::Builder out) {
+  const auto write_feed = [](const Duties::Feed& feed, auto element) {
+    element.setId(feed.id);
+    element.setTarget(feed.target);
+    write_list(feed.replicas, element.initReplicas(feed.replicas.size()),
+               [](const auto& replica, auto each) { encode(replica, each); });
+  };
+  out.setVersion(duties.version);
+  write_values(duties.leads, out.initLeads(duties.leads.size()));
+  write_list(duties.outgoing, out.initOutgoing(duties.outgoing.size()), write_feed);
+  write_list(duties.incoming, out.initIncoming(duties.incoming.size()), write_feed);
+  out.setFrozen(duties.frozen);
 }
 
-View read(wire::View::Reader in) {
-  View view{.version = in.getVersion(),
-            .incarnation = in.getIncarnation(),
-            .epoch = in.getEpoch(),
-            .seed = in.getSeed(),
-            .servers = read_values<std::string>(in.getServers()),
-            .owners = read_values<uint32_t>(in.getOwners()),
-            .tables = read_list(in.getTables(), [](auto table) { return cistern::decode(table); }),
-            .job = in.getJob(),
-            .server_memory = in.getServerMemory(),
-            .direct_io = in.getDirectIo(),
-            .restore_from = in.getRestoreFrom(),
-            .restore_progress = in.getRestoreProgress()};
-  for (const uint32_t owner : view.owners) {
-    if (owner >= view.servers.size()) throw Error("its shard map names server {} of {}", owner, view.servers.size());
-  }
-  return view;
+Duties read(wire::Duties::Reader in) {
+  const auto read_feed = [](auto feed) {
+    return Duties::Feed{feed.getId(), feed.getTarget(),
+                        read_list(feed.getReplicas(), [](auto each) { return decode(each); })};
+  };
+  return {in.getVersion(), read_values<ShardId>(in.getLeads()), read_list(in.getOutgoing(), read_feed),
+          read_list(in.getIncoming(), read_feed), in.getFrozen()};
 }
 
 void write(const ServerOrders& orders, wire::ServerOrders::Builder out) {
@@ -51,6 +39,7 @@ void write(const ServerOrders& orders, wire::ServerOrders::Builder out) {
   out.setReportAtStep(orders.report_at_step);
   out.setGateVersion(orders.gate_version);
   out.setStepLimit(orders.step_limit);
+  write(orders.duties, out.initDuties());
   out.setRoundsCommitted(orders.rounds_committed);
 }
 
@@ -61,7 +50,8 @@ ServerOrders read(wire::ServerOrders::Reader in) {
           .report_at_step = in.getReportAtStep(),
           .gate_version = in.getGateVersion(),
           .step_limit = in.getStepLimit(),
-          .rounds_committed = in.getRoundsCommitted()};
+          .rounds_committed = in.getRoundsCommitted(),
+          .duties = read(in.getDuties())};
 }
 
 void write(const DataSplit& split, wire::DataSplit::Builder out) {
@@ -119,8 +109,9 @@ net::Message to_message(const Directive& directive) {
   out.setToken(directive.token);
   out.setSequence(directive.sequence);
   out.setName(directive.name);
-  if (directive.view) write(*directive.view, out.initView());
+  if (directive.view) encode(*directive.view, out.initView());
   out.setStep(directive.step);
+  out.setReportGapSeconds(to_seconds(directive.report_gap));
   out.setEnding(static_cast<uint8_t>(directive.ending));
   out.setReason(directive.reason);
   out.setStream(directive.stream);
@@ -141,8 +132,9 @@ Directive read_directive(const net::Message& message) {
   Directive directive{.token = in.getToken(),
                       .sequence = in.getSequence(),
                       .name = in.getName(),
-                      .view = in.hasView() ? std::make_shared<const View>(read(in.getView())) : nullptr,
+                      .view = in.hasView() ? std::make_shared<const View>(decode(in.getView())) : nullptr,
                       .step = in.getStep(),
+                      .report_gap = from_seconds(in.getReportGapSeconds()),
                       .ending = read_enum(in.getEnding(), Ending::kFailed),
                       .reason = in.getReason(),
                       .stream = in.getStream(),

@@ -16,6 +16,11 @@ void write(const ServerReport& report, wire::ServerReport::Builder out) {
     encode(pin.progress, element.initProgress());
     element.setWritten(pin.written);
   });
+  out.setDutiesVersion(report.duties_version);
+  out.setRoundsHeld(report.rounds_held);
+  write_values(report.synced_copies, out.initSyncedCopies(report.synced_copies.size()));
+  write_values(report.stalled_feeds, out.initStalledFeeds(report.stalled_feeds.size()));
+  out.setLongestHoldSeconds(report.longest_hold_seconds);
   out.setRows(report.rows);
   out.setMemoryBytes(report.memory_bytes);
   out.setDiskBytes(report.disk_bytes);
@@ -30,7 +35,12 @@ ServerReport read(wire::ServerReport::Reader in) {
   };
   return {.ready = in.getReady(),
           .gate_version = in.getGateVersion(),
+          .duties_version = in.getDutiesVersion(),
           .progress = decode(in.getProgress()),
+          .rounds_held = in.getRoundsHeld(),
+          .synced_copies = read_values<uint64_t>(in.getSyncedCopies()),
+          .stalled_feeds = read_values<uint64_t>(in.getStalledFeeds()),
+          .longest_hold_seconds = in.getLongestHoldSeconds(),
           .pins = read_list(in.getPins(), read_pin),
           .rows = in.getRows(),
           .memory_bytes = in.getMemoryBytes(),

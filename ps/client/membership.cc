@@ -30,11 +30,12 @@ void Membership::leave(Blame blame, std::string failure) {
 void Membership::receive(const net::Peer&, const net::Message& message, Time now) {
   Directive directive = read_directive(message);
   if (directive.token != own_.identity.token || directive.sequence <= directive_sequence_) return;
-  if (directive.view && view_->incarnation != 0 && directive.view->incarnation != view_->incarnation) {
+  if (directive.view && view_->incarnation != 0 && directive.view->run() != view_->run()) {
     directive = {.ending = Ending::kFailed, .reason = fmt::format("another job now runs at {}", coordinator_)};
   }
   directive_sequence_ = directive.sequence;
   last_heard_ = now;
+  report_gap_ = directive.report_gap;
   if (directive.view && directive.view->version > view_->version) {
     view_ = directive.view;
     report_now();
@@ -47,6 +48,7 @@ Time Membership::advance(Time now) {
   if (left_) return Time::max();
   if (!ended_) watch_silence(now);
   if (now >= next_heartbeat_) {
+    last_sent_ = now;
     next_heartbeat_ = now + kHeartbeatInterval;
     send_heartbeat();
   }

@@ -24,12 +24,12 @@ class Member {
 class Membership : public net::Machine {
  public:
   static constexpr Duration kFirstContactPatience = std::chrono::minutes(10);
-  static constexpr Duration kSilencePatience = std::chrono::seconds(30);
+  static constexpr Duration kSilencePatience = std::chrono::seconds(60);
 
   Membership(net::Outbox& outbox, std::string coordinator, Identity identity, Member& member, Time now);
 
   /// Has the next `advance` send a heartbeat, rather than wait for the interval.
-  void report_now() { next_heartbeat_ = Time(); }
+  void report_now() { next_heartbeat_ = std::min(next_heartbeat_, last_sent_ + report_gap_); }
 
   /// Tells the coordinator that this member is leaving, and why if it failed.
   void leave(Blame blame, std::string failure);
@@ -53,6 +53,8 @@ class Membership : public net::Machine {
   bool ended_ = false;
   bool left_ = false;
   Time last_heard_;
+  Time last_sent_;
+  Duration report_gap_{};
   Time next_heartbeat_;
   Time next_complaint_;
   net::StallMeter stalls_;

@@ -1,29 +1,16 @@
 #include "ps/client/requests.h"
 
 #include "common/net/envelope.h"
+#include "ps/client/view_codec.h"
 #include "ps/client/wire_lists.h"
 #include "ps/client/wire_values.h"
 
 namespace cistern::ps {
 namespace {
 
-void stamp(const View& view, wire::Stamp::Builder out) {
-  out.setIncarnation(view.incarnation);
-  out.setEpoch(view.epoch);
-  out.setViewVersion(view.version);
-}
-
-template <typename Builder>
-void write_segments(const Route::Share& share, Builder out) {
-  write_list(share.segments, out.initSegments(share.segments.size()), [](const Segment& segment, auto element) {
-    element.setTable(segment.table);
-    element.setCount(segment.count);
-  });
-}
-
 void write_keys(const Route& route, size_t server, wire::Pull::Builder out) {
-  stamp(*route.view(), out.initStamp());
-  write_segments(route.shares()[server], out);
+  encode(*route.view(), out.initStamp());
+  write_segments(route.shares()[server].segments, out);
 }
 
 void write_name(const Push& push, wire::Push::Builder out) {
@@ -81,7 +68,7 @@ net::Call make_push(uint64_t number, const View& view, const Push& push, BufferP
   for (size_t server = 0; server < view.servers.size(); ++server) {
     net::Draft draft(number);
     auto out = draft->initPush();
-    stamp(view, out.initStamp());
+    encode(view, out.initStamp());
     write_name(push, out);
     // Servers' clocks run alike, so under a new map any one will do.
     if (!push.basis.empty()) out.setBasis(static_cast<int64_t>(push.basis[server % push.basis.size()]));
@@ -89,7 +76,7 @@ net::Call make_push(uint64_t number, const View& view, const Push& push, BufferP
     auto parts = out.initParts(push.parts.size());
     for (size_t i = 0; i < push.parts.size(); ++i) {
       const Route::Share& share = push.parts[i].route->shares()[server];
-      write_segments(share, parts[i]);
+      write_segments(share.segments, parts[i]);
       parts[i].setReadBack(push.parts[i].read_back);
       frames.push_back(share.keys);
       frames.push_back(push.narrow ? narrow(gradients[i][server], pool) : gradients[i][server]);
@@ -102,7 +89,7 @@ net::Call make_push(uint64_t number, const View& view, const Push& push, BufferP
 net::Call make_commit(uint64_t number, const View& view, uint64_t rounds) {
   net::Draft draft(number);
   auto commit = draft->initCommit();
-  stamp(view, commit.initStamp());
+  encode(view, commit.initStamp());
   commit.setRounds(rounds);
   const net::Message message = draft.finish();
   net::Call call{number};

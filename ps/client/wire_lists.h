@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/base/error.h"
+#include "common/job/table_spec.h"
 
 /// Between Cap'n Proto's lists and the standard library's.
 namespace cistern::ps {
@@ -21,6 +22,14 @@ template <typename Items, typename List>
 void write_values(const Items& items, List list) {
   unsigned index = 0;
   for (const auto& item : items) list.set(index++, item);
+}
+
+template <typename Builder>
+void write_segments(const std::vector<Segment>& segments, Builder out) {
+  write_list(segments, out.initSegments(segments.size()), [](const Segment& segment, auto element) {
+    element.setTable(segment.table);
+    element.setCount(segment.count);
+  });
 }
 
 template <typename List, typename Read>

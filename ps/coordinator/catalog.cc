@@ -5,28 +5,30 @@
 
 namespace cistern::ps {
 
-Catalog::Catalog(const Charter& charter)
-    : shard_count_(charter.cluster.shards),
-      view_(std::make_shared<const View>(View{.version = 1,
-                                              .incarnation = charter.incarnation,
-                                              .seed = charter.train.seed,
-                                              .job = charter.job_text,
-                                              .server_memory = charter.cluster.server_memory,
-                                              .direct_io = charter.cluster.direct_io,
-                                              .restore_from = charter.restore_from,
-                                              .restore_progress = charter.progress.has_value()})) {
+Catalog::Catalog(const Charter& charter) : charter_(charter) {
+  if (charter.memo) {
+    view_ = std::make_shared<const View>(charter.memo->view);
+    for (TableId id = 0; id < view_->tables.size(); ++id) ids_[view_->tables[id].name] = id;
+    return;
+  }
+  view_ = std::make_shared<const View>(View{.incarnation = uint64_t{charter.run} << 32,
+                                            .seed = charter.train.seed,
+                                            .job = charter.job_text,
+                                            .server_memory = charter.cluster.server_memory,
+                                            .direct_io = charter.cluster.direct_io});
+  go_back("", 0);
   const auto refusals = declare(charter.tables);
   if (!refusals.empty()) throw BadInput("{}", refusals.begin()->second);
 }
 
 std::map<std::string, std::string> Catalog::declare(const std::vector<TableSpec>& tables) {
   std::map<std::string, std::string> refusals;
-  std::shared_ptr<View> next;
+  View* next = nullptr;
   for (const TableSpec& table : tables) {
     try {
       validate(table);
       if (const auto known = ids_.find(table.name); known != ids_.end()) {
-        if (table == (next ? next->tables : view_->tables)[known->second]) continue;
+        if (table == view_->tables[known->second]) continue;
         throw BadInput("table {} exists with another shape, start value or optimizer; match those or use another name",
                        quote(table.name));
       }
@@ -35,25 +37,37 @@ std::map<std::string, std::string> Catalog::declare(const std::vector<TableSpec>
       refusals[table.name] = error.what();
       continue;
     }
-    if (!next) next = std::make_shared<View>(*view_);
+    if (!next) next = &revise();
     ids_[table.name] = static_cast<TableId>(next->tables.size());
     next->tables.push_back(table);
-  }
-  if (next) {
-    ++next->version;
-    view_ = next;
   }
   return refusals;
 }
 
-void Catalog::place_shards(const std::vector<std::string>& addresses) {
+void Catalog::map_shards(const Layout& layout) {
+  View& view = revise();
+  ++view.epoch;
+  view.servers.clear();
+  view.owners.resize(layout.whereabouts().shards.size());
+  for (const ServerId leader : layout.leaders()) {
+    for (const ShardId shard : layout.duties_of(leader).leads) view.owners[shard] = view.servers.size();
+    view.servers.push_back(layout.whereabouts().sites.at(leader).address);
+  }
+}
+
+void Catalog::go_back(const std::string& checkpoint, uint32_t tables) {
+  View& view = revise();
+  ++view.incarnation;
+  view.restore_from = checkpoint.empty() ? charter_.restore_from : checkpoint;
+  view.restore_progress = !checkpoint.empty() || charter_.progress;
+  view.restored_tables = checkpoint.empty() ? charter_.tables.size() : tables;
+}
+
+View& Catalog::revise() {
   const auto next = std::make_shared<View>(*view_);
   ++next->version;
-  ++next->epoch;
-  next->servers = addresses;
-  next->owners.resize(shard_count_);
-  for (ShardId shard = 0; shard < shard_count_; ++shard) next->owners[shard] = shard % addresses.size();
   view_ = next;
+  return *next;
 }
 
 }  // namespace cistern::ps

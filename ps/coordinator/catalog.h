@@ -4,12 +4,14 @@
 #include <memory>
 
 #include "ps/coordinator/charter.h"
+#include "ps/coordinator/layout.h"
 
 namespace cistern::ps {
 
-/// Keeps the View: the declared tables and the shard map. Each change makes a new version.
+/// Keeps the View: the declared tables, the shard map and where servers start from. Each change makes a new version.
 class Catalog {
  public:
+  /// `charter` must outlive it. Throws BadInput for a table that cannot be stored.
   explicit Catalog(const Charter& charter);
 
   const std::shared_ptr<const View>& view() const { return view_; }
@@ -17,11 +19,16 @@ class Catalog {
   /// Adds the tables that are new. Returns why, by name, for each that is invalid or was declared otherwise before.
   std::map<std::string, std::string> declare(const std::vector<TableSpec>& tables);
 
-  /// Deals the shards out evenly among the servers at `addresses`.
-  void place_shards(const std::vector<std::string>& addresses);
+  /// Starts a new epoch with the layout's leaders.
+  void map_shards(const Layout& layout);
+
+  /// Starts a new incarnation: from a checkpoint that has the first `tables`, or, with "", as the run began.
+  void go_back(const std::string& checkpoint, uint32_t tables);
 
  private:
-  const uint32_t shard_count_;
+  View& revise();
+
+  const Charter& charter_;
   std::shared_ptr<const View> view_;
   std::map<std::string, TableId> ids_;
 };

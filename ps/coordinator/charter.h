@@ -8,6 +8,7 @@
 
 #include "common/job/job.h"
 #include "ps/client/control.h"
+#include "ps/coordinator/memo.h"
 #include "ps/coordinator/reports.h"
 
 namespace cistern::ps {
@@ -48,15 +49,20 @@ struct Charter {
   std::function<std::unique_ptr<Scoreboard>()> make_scoreboard;
   Ranking ranking;
 
-  std::string restore_from;        ///< A checkpoint's folder, or "".
-  std::optional<Ledger> progress;  ///< Set to go on from that checkpoint; unset to take only its weights.
-  uint64_t restored_rows = 0;      ///< Of its sparse tables that `tables` names.
+  std::string restore_from;               ///< A checkpoint's folder, or "".
+  std::optional<Ledger> progress;         ///< Set to go on from that checkpoint; unset to take only its weights.
+  std::optional<uint64_t> restored_rows;  ///< Of its sparse tables that `tables` names, if that is known.
   std::optional<EvaluationRecord> best;
 
-  uint64_t incarnation = 1;
+  uint32_t run = 1;          ///< Random, so that members can tell this run from another at the same address.
+  std::optional<Memo> memo;  ///< Set to take over a run whose coordinator died.
+  Identity identity;         ///< Of this process, for people.
+  bool is_launched = false;  ///< A launcher starts the members that `scale` asks for.
+  uint32_t max_rollbacks_in_a_row = 3;
   uint32_t awaited_trainers = 0;  ///< Work starts only when so many are ready.
   uint32_t awaited_evaluators = 0;
-  Duration member_timeout = std::chrono::seconds(10);  ///< A server, whose loss is graver, gets three times as long.
+  /// For a silent member. A server gets a fifth of it if its shards have backups, and three times as long if not.
+  Duration member_timeout = std::chrono::seconds(10);
 };
 
 }  // namespace cistern::ps

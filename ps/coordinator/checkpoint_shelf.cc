@@ -112,9 +112,7 @@ CheckpointShelf::CheckpointShelf(const std::string& run_folder, const Checkpoint
     : parent_(shelf_of(run_folder)),
       config_(config),
       ranking_(std::move(ranking)),
-      settled_(find_checkpoints(run_folder)) {
-  remove_unfinished(run_folder);
-}
+      settled_(find_checkpoints(run_folder)) {}
 
 std::string CheckpointShelf::begin(uint64_t step) {
   std::string folder = unused_name(fmt::format("{}/{}{:010}", parent_, kPrefix, step));

@@ -50,7 +50,6 @@ void remove_unfinished(const std::string& run_folder);
 /// hold one. Each call throws Error if the disk fails it.
 class CheckpointShelf {
  public:
-  /// Removes what an earlier run left unfinished.
   CheckpointShelf(const std::string& run_folder, const CheckpointConfig& config, Ranking ranking);
 
   /// As Recorder describes them.

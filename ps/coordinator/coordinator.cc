@@ -5,6 +5,7 @@
 #include "common/base/error.h"
 #include "common/base/log.h"
 #include "common/net/envelope.h"
+#include "ps/coordinator/advice.h"
 
 namespace cistern::ps {
 namespace {
@@ -13,17 +14,16 @@ using namespace std::chrono_literals;
 using Purpose = Charter::Purpose;
 
 constexpr Duration kFarewell = 3s;
+constexpr Duration kFirstBackupsPatience = 30s;
 constexpr Duration kForever = Duration::max();
-
-uint64_t evaluation_period(const Charter& charter, uint64_t total_steps) {
-  if (charter.purpose != Purpose::kTrain || charter.eval_splits.empty()) return 0;
-  return charter.evaluation.every_steps.value_or(divide_up(total_steps, 10));
-}
+constexpr int kGenerationShift = 44;
 
 std::string lacking(size_t have, size_t want, const char* role) {
   if (have >= want) return "";
   return fmt::format("{} of {} {}s, which `cistern {} --coordinator HOST:PORT` starts", want - have, want, role, role);
 }
+
+std::optional<uint32_t> count_of(int32_t wire) { return wire < 0 ? std::nullopt : std::optional<uint32_t>(wire); }
 
 }  // namespace
 
@@ -32,27 +32,35 @@ Coordinator::Coordinator(net::Outbox& outbox, Charter charter, Recorder& recorde
       charter_(std::move(charter)),
       recorder_(recorder),
       started_(now),
+      generation_(charter_.memo ? charter_.memo->generation + 1 : 0),
+      numbers_(generation_ << kGenerationShift),
+      roster_(numbers_),
       catalog_(charter_),
-      book_(charter_),
-      snapshots_(charter_, recorder),
+      layout_(charter_.memo ? charter_.memo->whereabouts : Whereabouts(), charter_.cluster.replicas, numbers_),
+      snapshots_(charter_, recorder, numbers_),
+      gate_(charter_.train.mode, numbers_),
+      has_begun_(catalog_.view()->epoch != 0),
+      mapped_version_(layout_.leaders_version()),
+      saved_(kNever, kNever),
       progress_(charter_.progress.value_or(Ledger())),
       step_(progress_.total().batches),
-      stepped_(now),
-      announced_closed_(book_.closed()),
-      evaluations_(evaluation_period(charter_, book_.total_steps()), step_),
-      checkpoints_(charter_.saves ? charter_.checkpoint.every_steps : 0, step_),
-      last_checkpoint_(now) {
-  if (charter_.train.mode == Mode::kSync) {
-    gate_.open_until(std::min(evaluations_.next_after(step_), checkpoints_.next_after(step_)));
+      total_steps_(total_steps(charter_)),
+      stepped_(now) {
+  if (!charter_.memo) return;
+  log::warning("taking over a running job from an earlier coordinator");
+  for (const auto& [token, site] : layout_.whereabouts().sites) {
+    roster_.add({token, Role::kServer, site.host, site.pid, site.address}, now);
   }
+  if (layout_.is_dealt()) phase_ = Phase::kLoading;
 }
 
 void Coordinator::stop(const std::string& reason) {
   if (phase_ >= Phase::kDisbanding || !stop_reason_.empty()) return;
   stop_reason_ = reason;
-  if (phase_ < Phase::kRunning) return end({Verdict::Kind::kStopped, reason});
   log::info("stopping: {}", reason);
-  phase_ = Phase::kFinishing;
+  // Servers that are taken over have state to save, as soon as they have been heard.
+  const bool takes_over = charter_.memo && phase_ == Phase::kLoading && setbacks_.rollbacks == 0;
+  if (phase_ < Phase::kRunning && !takes_over) end({Verdict::Kind::kStopped, reason});
 }
 
 void Coordinator::abort(const std::string& reason) {
@@ -72,25 +80,37 @@ void Coordinator::receive(const net::Peer& peer, const net::Message& message, Ti
   using Reply = wire::Reply::Status;
   const net::Header header(message);
   if (header->isHeartbeat()) return hear(peer, read_heartbeat(message), now);
-  if (header->isStatus())
-    return outbox_.send(peer, net::make_reply(header->getRequest(), Reply::OK, to_json(status(now))));
-  if (header->isExited()) {
-    hear_exit(header);
-    return outbox_.send(peer, net::make_reply(header->getRequest(), Reply::OK));
-  }
   if (header->isReply()) return;
-  outbox_.send(peer, net::make_reply(header->getRequest(), Reply::REFUSED, "this is the coordinator, not a server"));
+  std::string answer;
+  try {
+    if (header->isStatus()) {
+      answer = to_json(status(now));
+    } else if (header->isExited()) {
+      hear_exit(header);
+    } else if (header->isScale()) {
+      const auto wanted = header->getScale();
+      answer = scale(count_of(wanted.getTrainers()), count_of(wanted.getServers()), count_of(wanted.getEvaluators()));
+    } else {
+      throw BadInput("this is the coordinator, not a server");
+    }
+  } catch (const BadInput& error) {
+    return outbox_.send(peer, net::make_reply(header->getRequest(), Reply::REFUSED, error.what()));
+  }
+  outbox_.send(peer, net::make_reply(header->getRequest(), Reply::OK, answer));
 }
 
 Time Coordinator::advance(Time now) {
-  expire_members(now);
+  if (now < next_pass_) return next_pass_;
+  // A pass visits every member, so a large job has fewer of them.
+  next_pass_ = now + report_gap();
   try {
+    expire_members(now);
     lead(now);
+    if (phase_ < Phase::kDisbanding) direct_servers();
   } catch (const Error& error) {
     fail(error.what());
   }
   if (phase_ == Phase::kDisbanding) disband(now);
-  direct_servers();
   for (const uint64_t token : std::exchange(owed_, {})) {
     if (Seat* seat = roster_.find(token)) tell(*seat, true);
   }
@@ -100,47 +120,56 @@ Time Coordinator::advance(Time now) {
 
 void Coordinator::lead(Time now) {
   if (phase_ == Phase::kGathering) gather(now);
+  if (phase_ >= Phase::kDisbanding) return;
+  commit_layout();
   if (phase_ == Phase::kLoading) load(now);
-  if (phase_ != Phase::kRunning && phase_ != Phase::kFinishing) return;
-  read_progress(now);
+  const std::vector<const ServerReport*> servers = server_reports();
+  if (course_ && !servers.empty()) {
+    read_progress(now);
+    direct_evaluators(now);
+    snapshots_.advance(servers, *catalog_.view(), step_, now);
+    // What is due comes after the move: no snapshot outlives a shard map.
+    if (phase_ == Phase::kRunning) move_shards();
+    if (phase_ == Phase::kRunning) run(now);
+    if (phase_ == Phase::kFinishing) finish(now);
+  }
+  direct_trainers(now);
   direct_evaluators(now);
-  snapshots_.advance(server_reports(), *catalog_.view(), step_, now);
-  if (phase_ == Phase::kRunning) run(now);
-  if (phase_ == Phase::kFinishing) finish(now);
-  direct_evaluators(now);
+  commit_layout();
 }
 
 void Coordinator::gather(Time now) {
-  std::vector<Seat*> servers = roster_.present();
-  std::erase_if(servers, [](const Seat* seat) { return seat->role() != Role::kServer; });
-  const std::string missing = lacking(servers.size(), charter_.cluster.servers, "server");
+  const std::string missing =
+      lacking(layout_.whereabouts().sites.size(), has_begun_ ? 1 : charter_.cluster.servers, "server");
   wait_for(missing, kPatience, now);
   if (!missing.empty()) return;
-  std::vector<std::string> addresses;
-  for (size_t i = 0; i < charter_.cluster.servers; ++i) {
-    servers_.push_back(servers[i]->token());
-    addresses.push_back(servers[i]->last.identity.address);
-  }
-  catalog_.place_shards(addresses);
+  layout_.deal(charter_.cluster.shards);
   phase_ = Phase::kLoading;
 }
 
 void Coordinator::load(Time now) {
-  if (roster_.ready(Role::kServer).size() < servers_.size()) return wait_for("the servers to load", kForever, now);
-  std::string missing = lacking(roster_.ready(Role::kTrainer).size(), charter_.awaited_trainers, "trainer");
-  if (missing.empty()) {
-    missing = lacking(roster_.ready(Role::kEvaluator).size(), charter_.awaited_evaluators, "evaluator");
+  if (server_reports().empty()) return wait_for("the servers to load", kForever, now);
+  if (!has_begun_) {
+    move_shards();
+    if (charter_.cluster.replicas > 1 && moves_left_ > 0 && now - started_ < kFirstBackupsPatience) return;
+    std::string missing = lacking(roster_.ready(Role::kTrainer).size(), charter_.awaited_trainers, "trainer");
+    if (missing.empty())
+      missing = lacking(roster_.ready(Role::kEvaluator).size(), charter_.awaited_evaluators, "evaluator");
+    if (!missing.empty()) return wait_for(missing, kPatience, now);
   }
-  wait_for(missing, kPatience, now);
-  if (!missing.empty() || phase_ != Phase::kLoading) return;
+  wait_for("", kForever, now);
   read_progress(now);
-  if (rows_ != charter_.restored_rows && charter_.purpose != Purpose::kServe) {
+  if (!has_begun_ && rows_ != charter_.restored_rows.value_or(rows_) && charter_.purpose != Purpose::kServe) {
     return fail(fmt::format("the servers loaded {} rows from {}, which has {}", rows_, charter_.restore_from,
-                            charter_.restored_rows));
+                            *charter_.restored_rows));
   }
+  if (layout_.shares_hosts())
+    log::warning("there are too few hosts to keep each shard's copies apart; they survive a server, but not its host");
+  course_.emplace(Course{{charter_, progress_, numbers_}, {charter_, snapshots_, gate_, total_steps_, step_, now}});
   phase_ = Phase::kRunning;
+  has_begun_ = true;
   stepped_ = now;
-  if (charter_.purpose == Purpose::kTrain) meter_.start(progress_.total(), book_.total_steps(), now);
+  if (charter_.purpose == Purpose::kTrain) meter_.start(progress_.total(), total_steps_, now);
 }
 
 void Coordinator::read_progress(Time now) {
@@ -154,92 +183,70 @@ void Coordinator::read_progress(Time now) {
   const Tally applied = progress_.total();
   if (applied.batches != step_) stepped_ = now;
   step_ = applied.batches;
+  if (!course_) return;
   meter_.observe(applied, now);
-  book_.observe(progress_);
+  course_->training.book().observe(progress_);
 }
 
 void Coordinator::run(Time now) {
-  if (charter_.purpose != Purpose::kServe && book_.is_done()) {
+  if (charter_.purpose == Purpose::kTrain) {
+    wait_for(roster_.ready(Role::kTrainer).empty() ? "a trainer; the job has none" : "", kForever, now);
+    record_training(false, now);
+  }
+  if (layout_.is_frozen()) return;
+  if (!stop_reason_.empty() || (charter_.purpose != Purpose::kServe && course_->training.book().is_done())) {
     phase_ = Phase::kFinishing;
     return;
   }
-  if (charter_.purpose == Purpose::kTrain) {
-    wait_for(roster_.ready(Role::kTrainer).empty() ? "a trainer; the job has none" : "", kForever, now);
-    direct_trainers(now);
-    record_training(false, now);
-  }
-  pin_what_is_due(now);
+  Timetable::Obstacles obstacles;
+  if (layout_.can_hand_over()) obstacles.to_pinning = "shards are waiting to move";
+  if (roster_.ready(Role::kEvaluator).empty()) obstacles.to_evaluating = "the job has no evaluator";
+  course_->timetable.advance(server_reports(), step_, obstacles, now);
 }
-
-void Coordinator::pin_what_is_due(Time now) {
-  bool evaluate = evaluations_.is_due(step_);
-  const char* obstacle = nullptr;
-  if (!snapshots_.has_room()) obstacle = "checkpoints are still being written";
-  if (snapshots_.is_evaluating()) obstacle = "the evaluators are still busy with an earlier step";
-  if (evaluate && roster_.ready(Role::kEvaluator).empty()) obstacle = "the job has no evaluator";
-  if (evaluate && obstacle != nullptr) {
-    snapshots_.skip_evaluation(step_, obstacle);
-    evaluations_.served(step_);
-    evaluate = false;
-  }
-  const Duration period = charter_.checkpoint.every;
-  const bool by_time = charter_.saves && period != Duration() && now - last_checkpoint_ >= period;
-  const bool keep = (checkpoints_.is_due(step_) || by_time) && snapshots_.has_room();
-
-  if (evaluate || keep) {
-    if (!servers_stand_still()) return;
-    snapshots_.pin(evaluate, keep);
-    if (evaluate) evaluations_.served(step_);
-    if (keep) checkpoints_.served(step_);
-    if (keep) last_checkpoint_ = now;
-  }
-  if (charter_.train.mode == Mode::kSync) {
-    gate_.open_until(std::min(evaluations_.next_after(step_), checkpoints_.next_after(step_)));
-  }
-}
-
-bool Coordinator::servers_stand_still() { return charter_.train.mode != Mode::kSync || gate_.hold(server_reports()); }
 
 void Coordinator::finish(Time now) {
-  bool trainers_remain = false;
-  for (Seat* seat : roster_.present()) {
-    if (seat->role() != Role::kTrainer) continue;
-    seat->dismiss(Ending::kDone);
-    trainers_remain = true;
-  }
-  if (!trainers_remain) record_training(true, now);
-
   const bool stopped = !stop_reason_.empty();
+  // Unless the job is stopped, the trainers stay, in case it has to go back.
+  for (Seat* seat : roster_.present()) {
+    if (stopped && seat->role() == Role::kTrainer) seat->dismiss(Ending::kDone);
+  }
+  if (trainers_have_paused()) record_training(true, now);
+
   const bool no_pool = roster_.ready(Role::kEvaluator).empty();
   if (stopped) snapshots_.cancel_evaluation("the job was stopped");
-  if (no_pool && !final_pinned_) snapshots_.cancel_evaluation("the job has no evaluator");
+  if (no_pool && !course_->final_pinned) snapshots_.cancel_evaluation("the job has no evaluator");
   wait_for(no_pool && snapshots_.is_evaluating() ? "an evaluator; the job has none" : "", kForever, now);
 
   const bool wants_score = !stopped && !charter_.eval_splits.empty();
   const bool scored = snapshots_.latest() && snapshots_.latest()->step == step_;
-  if (!final_pinned_) {
-    if (!snapshots_.has_room() || snapshots_.is_evaluating() || !servers_stand_still()) return;
+  if (!course_->final_pinned) {
+    if (!snapshots_.has_room() || snapshots_.is_evaluating() || !gate_.hold(server_reports())) return;
     snapshots_.pin(wants_score && !scored, charter_.saves);
-    final_pinned_ = true;
+    course_->final_pinned = true;
   }
   if (!snapshots_.is_empty()) return;
   if (stopped) return end({Verdict::Kind::kStopped, stop_reason_});
-  if (wants_score && !scored)
-    return fail("the final weights could not be evaluated: " + snapshots_.last_attempt()->reason);
+  if (wants_score && !scored) {
+    return fail("the final weights could not be evaluated: " + snapshots_.last_attempt().value().reason);
+  }
   end({});
 }
 
 void Coordinator::disband(Time now) {
+  const auto try_to = [](const auto& action) {
+    try {
+      action();
+    } catch (const Error& error) {
+      log::warning("{}", error.what());
+    }
+  };
+  if (disband_by_ == Time::max() || disband_by_ == Time::min()) try_to([this] { recorder_.forget_memo(); });
   disband_by_ = std::min(disband_by_, now + kFarewell);
   const bool failed = verdict_->kind == Verdict::Kind::kFailed || verdict_->kind == Verdict::Kind::kBadInput;
   const std::vector<Seat*> present = roster_.present();
   for (Seat* seat : present) seat->dismiss(failed ? Ending::kFailed : Ending::kDone, failed ? "the job failed" : "");
   if (!present.empty() && now < disband_by_) return;
-  try {
-    record_training(true, now);
-  } catch (const Error& error) {
-    log::warning("{}", error.what());
-  }
+  try_to([&] { record_training(true, now); });
   phase_ = Phase::kOver;
 }
 
@@ -249,8 +256,8 @@ void Coordinator::record_training(bool last, Time now) {
   const auto record = meter_.take_record(last, learning_rate, now);
   if (!record) return;
   recorder_.record(*record);
-  log::info("step {} of {}: loss {:.4f}, {} samples/s, staleness {:.1f}", record->step, book_.total_steps(),
-            record->loss, format_count(static_cast<uint64_t>(record->samples_per_second)), record->staleness);
+  log::info("step {} of {}: loss {:.4f}, {} samples/s, staleness {:.1f}", record->step, total_steps_, record->loss,
+            format_count(static_cast<uint64_t>(record->samples_per_second)), record->staleness);
 }
 
 void Coordinator::wait_for(const std::string& what, Duration patience, Time now) {
@@ -287,18 +294,35 @@ Status Coordinator::status(Time now) {
   Status status{.name = charter_.name,
                 .state = state(),
                 .applied = progress_.total(),
-                .total_steps = book_.total_steps(),
+                .total_steps = total_steps_,
                 .rows = rows_,
                 .seconds = to_seconds(now - started_),
                 .evaluation = snapshots_.latest(),
                 .best = snapshots_.best(),
-                .checkpoint = snapshots_.last_checkpoint()};
+                .checkpoint = snapshots_.last_checkpoint(),
+                .coordinator = charter_.identity,
+                .setbacks = setbacks_,
+                .moves_left = moves_left_,
+                .scale_request = scale_request_};
+  status.setbacks.coordinator_restarts = generation_;
   if (!awaited_.empty()) status.detail = "waiting for " + awaited_;
   if (verdict_) status.detail = verdict_->reason;
   meter_.describe(status);
+  const auto count = [this](Role role) { return static_cast<uint32_t>(staying(role).size()); };
+  status.advice = advise({.present = {count(Role::kTrainer), count(Role::kServer), count(Role::kEvaluator)},
+                          .training = status.training,
+                          .evaluation = status.evaluation,
+                          .evaluation_period = course_ ? course_->timetable.evaluation_period() : 0,
+                          .waits_for_evaluation = pause_ != 0 && snapshots_.is_evaluating(),
+                          .trains = charter_.purpose == Purpose::kTrain && phase_ <= Phase::kRunning,
+                          .evaluates = !charter_.eval_splits.empty()});
   for (const Seat* seat : roster_.all()) {
-    status.members.push_back(
-        {seat->name, seat->last.identity, state_of(*seat), seat->last.server, seat->last.trainer.totals});
+    MemberStatus& member = status.members.emplace_back(
+        MemberStatus{seat->name, seat->last.identity, state_of(*seat), seat->last.server, seat->last.trainer.totals});
+    if (!layout_.whereabouts().sites.contains(seat->token())) continue;
+    const Duties& duties = layout_.duties_of(seat->token());
+    member.shards = duties.leads.size();
+    for (const Duties::Feed& feed : duties.incoming) member.backups += feed.replicas.size();
   }
   return status;
 }

@@ -1,11 +1,9 @@
 #pragma once
 
 #include "ps/coordinator/catalog.h"
-#include "ps/coordinator/lease_book.h"
 #include "ps/coordinator/meter.h"
-#include "ps/coordinator/pacing.h"
-#include "ps/coordinator/roster.h"
-#include "ps/coordinator/snapshots.h"
+#include "ps/coordinator/timetable.h"
+#include "ps/coordinator/training.h"
 
 namespace cistern::net {
 class Header;
@@ -21,10 +19,11 @@ struct Verdict {
 
 /// The coordinator's protocol logic. A message only updates what is known of a member; `advance` then works out what
 /// every member should be doing and tells those for whom that has changed.
-/// coordinator.cc leads the job through its phases, and members.cc deals with the members one by one.
+/// coordinator.cc leads the job through its phases, members.cc deals with the members one by one, and servers.cc
+/// with the places of the shards.
 class Coordinator : public net::Machine {
  public:
-  /// How long it waits for the first servers and workers, and for a trainer that is alive to finish a batch.
+  /// How long it waits for servers and the first workers, and for a trainer that is alive to finish a batch.
   static constexpr Duration kPatience = std::chrono::minutes(10);
 
   /// `recorder` must outlive it. Throws BadInput for a table that cannot be stored.
@@ -34,6 +33,9 @@ class Coordinator : public net::Machine {
   void stop(const std::string& reason);
   /// Fails the job at once, without waiting for its members to hear.
   void abort(const std::string& reason);
+  /// Has surplus members leave, and notes how many are missing. Returns sentences that say so. Throws BadInput.
+  std::string scale(std::optional<uint32_t> trainers, std::optional<uint32_t> servers,
+                    std::optional<uint32_t> evaluators);
 
   /// Set once the job is over and its members have had time to hear so.
   std::optional<Verdict> verdict() const { return phase_ == Phase::kOver ? verdict_ : std::nullopt; }
@@ -45,6 +47,14 @@ class Coordinator : public net::Machine {
  private:
   enum class Phase { kGathering, kLoading, kRunning, kFinishing, kDisbanding, kOver };
 
+  /// What holds from one starting point until the job ends or goes back.
+  struct Course {
+    Training training;
+    Timetable timetable;
+    IntervalSet announced_closed;
+    bool final_pinned = false;
+  };
+
   void lead(Time now);
   void gather(Time now);
   void load(Time now);
@@ -54,8 +64,6 @@ class Coordinator : public net::Machine {
   void end(Verdict verdict);
   void fail(const std::string& reason, Verdict::Kind kind = Verdict::Kind::kFailed);
   void read_progress(Time now);
-  void pin_what_is_due(Time now);
-  bool servers_stand_still();
   void record_training(bool last, Time now);
   /// Says, now and then, what the job waits for; "" when it no longer waits. Fails the job after `patience`.
   void wait_for(const std::string& what, Duration patience, Time now);
@@ -66,45 +74,65 @@ class Coordinator : public net::Machine {
   void welcome(Seat& seat);
   void remove(Seat& seat, Seat::Presence how, const std::string& reason);
   void expire_members(Time now);
-  void direct_servers();
   void direct_trainers(Time now);
   void direct_evaluators(Time now);
+  bool trainers_have_paused();
   void tell(Seat& seat, bool even_if_unchanged);
   std::string state_of(const Seat& seat) const;
+  /// Those that are active and not retiring, in order of joining.
+  std::vector<Seat*> staying(Role role);
+  Duration report_gap() const;
+
+  void lose_server(const Seat& seat, const std::string& news);
+  void go_back(const std::string& news);
+  void move_shards();
+  /// Gives the view a new shard map if the leaders have changed, and puts all that is about to be told on disk.
+  void commit_layout();
+  void direct_servers();
+  /// Those of the leaders, in the view's order; none unless each covers the shards that it now leads.
   std::vector<const ServerReport*> server_reports();
 
   net::Outbox& outbox_;
   const Charter charter_;
   Recorder& recorder_;
   const Time started_;
+  const uint64_t generation_;
+  uint64_t numbers_;  ///< Of leases, pauses and requests to scale; above those of every earlier coordinator.
   Roster roster_;
   Catalog catalog_;
-  LeaseBook book_;
+  Layout layout_;
   Snapshots snapshots_;
   Meter meter_;
   Gate gate_;
+  std::optional<Course> course_;
   net::StallMeter stalls_;
 
   Phase phase_ = Phase::kGathering;
+  bool has_begun_;
   std::optional<Verdict> verdict_;
   std::string stop_reason_;
-  bool final_pinned_ = false;
   Time disband_by_ = Time::max();
   std::string awaited_;
   Time waiting_since_;
   Time next_complaint_;
+  Time next_pass_;
 
-  std::vector<uint64_t> servers_;  ///< The tokens of the view's servers.
-  std::vector<uint64_t> owed_;     ///< The tokens of those whose heartbeat has not been answered.
+  std::vector<uint64_t> owed_;  ///< The tokens of those whose heartbeat has not been answered.
+  uint64_t pause_ = 0;
+  std::optional<ScaleRequest> scale_request_;
+
+  uint64_t mapped_version_;
+  std::pair<uint64_t, uint64_t> saved_;  ///< The layout's revision and the view's version that are on disk.
+  size_t moves_left_ = 0;
+  Setbacks setbacks_;
+  uint64_t furthest_setback_ = 0;
+  uint32_t setbacks_in_a_row_ = 0;
+
   Ledger progress_;
   uint64_t step_ = 0;
+  uint64_t total_steps_ = 0;
   Time stepped_;  ///< When the step last moved.
   uint64_t rows_ = 0;
-  IntervalSet announced_closed_;
-  uint64_t ramp_step_ = kNever;
-  Cadence evaluations_;
-  Cadence checkpoints_;
-  Time last_checkpoint_;
 };
 
 }  // namespace cistern::ps

@@ -16,7 +16,7 @@ Evaluation::Evaluation(const Charter& charter, uint64_t snapshot, uint64_t step,
       record_{.step = step},
       queue_(charter.eval_splits.size()),
       attempts_(charter.eval_splits.size()),
-      assigned_(snapshot << 32),  // So that no two evaluations share an assignment's number.
+      assigned_(mix64(snapshot) >> 1),  // So that no two evaluations share an assignment's number.
       last_attended_(now) {
   std::iota(queue_.begin(), queue_.end(), 0);
 }

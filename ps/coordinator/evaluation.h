@@ -19,7 +19,7 @@ class Evaluation {
   /// `charter` must outlive it.
   Evaluation(const Charter& charter, uint64_t snapshot, uint64_t step, Time now);
 
-  uint64_t snapshot() const { return snapshot_; }
+  bool has_begun() const { return !assignments_.empty() || !contributors_.empty(); }
 
   /// Takes the evaluator's result, if its report has one, and returns what it is to do now.
   EvaluatorOrders direct(uint64_t evaluator, const EvaluatorReport& report, Time now);

@@ -2,48 +2,48 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "common/base/random.h"
 
 namespace cistern::ps {
 
-LeaseBook::LeaseBook(const Charter& charter)
-    : charter_(charter), progress_(charter.progress.value_or(Ledger())), closed_(progress_.closed) {
-  next_round_ = progress_.rounds;
-  for (const auto& [split, tally] : progress_.open) {
-    if (split >= kFirstStream) close_stream(split);
-  }
-  if (charter.purpose != Charter::Purpose::kTrain) return;
-
-  uint64_t per_epoch = 0;
-  for (size_t place = 0; place < charter.train_splits.size(); ++place) per_epoch += batches_at(place);
+uint64_t total_steps(const Charter& charter) {
+  if (charter.purpose != Charter::Purpose::kTrain) return 0;
   const TrainConfig& train = charter.train;
-  total_steps_ = train.epochs == 0 || train.epochs > kNever / per_epoch ? kNever : train.epochs * per_epoch;
-  if (train.max_steps != 0) total_steps_ = std::min(total_steps_, train.max_steps);
-  unplanned_steps_ = total_steps_ - std::min(total_steps_, progress_.total().batches);
+  uint64_t per_epoch = 0;
+  for (const DataSplit& split : charter.train_splits) per_epoch += divide_up(split.rows, train.batch_size);
+  const uint64_t all = train.epochs == 0 || train.epochs > kNever / per_epoch ? kNever : train.epochs * per_epoch;
+  return train.max_steps == 0 ? all : std::min(all, train.max_steps);
+}
+
+LeaseBook::LeaseBook(const Charter& charter, const Ledger& progress, uint64_t& leases)
+    : charter_(charter), leases_(leases), next_round_(progress.rounds), progress_(progress), closed_(progress.closed) {
+  const uint64_t total = total_steps(charter);
+  unplanned_steps_ = total - std::min(total, progress.total().batches);
   // Begin with the wave that holds the first open split.
-  if (closed_.contains(0)) next_split_ = closed_.intervals().front().end / train.sync_width * train.sync_width;
+  const uint32_t width = charter.train.sync_width;
+  if (closed_.contains(0)) next_split_ = closed_.intervals().front().end / width * width;
 }
 
 void LeaseBook::observe(const Ledger& progress) {
   progress_ = progress;
   std::erase_if(work_, [this](const auto& entry) {
     const auto& [split, work] = entry;
-    if (progress_.position(split) < work.lease.end) return false;
+    // An earlier coordinator may have closed it.
+    if (progress_.position(split) < work.lease.end && !progress_.closed.contains(split)) return false;
     if (work.lease.end == batches_at(work.place)) closed_.insert(split);
+    held_.erase({work.holder, split});
     return true;
   });
 }
 
 void LeaseBook::grant(uint64_t trainer, uint64_t lease_seen) {
-  const auto unseen = [&](const auto& entry) {
-    return entry.second.holder == trainer && entry.second.lease.number > lease_seen;
-  };
-  if (std::any_of(work_.begin(), work_.end(), unseen)) return;
-  const auto is_free = [](const auto& entry) { return entry.second.holder == kNobody; };
-  if (std::none_of(work_.begin(), work_.end(), is_free)) plan_one();
-  const auto free = std::find_if(work_.begin(), work_.end(), is_free);
-  if (free != work_.end()) assign(free->second, trainer);
+  const auto unseen = [&](SplitId split) { return work_.at(split).lease.number > lease_seen; };
+  if (std::ranges::any_of(splits_of(trainer), unseen)) return;
+  const auto has_free = [this] { return !held_.empty() && held_.begin()->first == kNobody; };
+  if (!has_free()) plan_one();
+  if (has_free()) assign(work_.at(held_.begin()->second), trainer);
 }
 
 void LeaseBook::spread(std::span<const uint64_t> trainers) {
@@ -68,21 +68,33 @@ void LeaseBook::spread(std::span<const uint64_t> trainers) {
 }
 
 void LeaseBook::release(uint64_t trainer, uint64_t lease) {
-  for (auto& [split, work] : work_) {
-    if (work.holder == trainer && work.lease.number == lease) work.holder = kNobody;
+  for (const SplitId split : splits_of(trainer)) {
+    if (work_.at(split).lease.number == lease) set_holder(work_.at(split), kNobody);
   }
 }
 
 void LeaseBook::release_all(uint64_t trainer) {
-  for (auto& [split, work] : work_) {
-    if (work.holder == trainer) work.holder = kNobody;
-  }
+  for (const SplitId split : splits_of(trainer)) set_holder(work_.at(split), kNobody);
+}
+
+std::optional<LeaseBook::Holding> LeaseBook::last_of(uint64_t trainer) const {
+  const std::vector<SplitId> splits = splits_of(trainer);
+  if (splits.empty()) return std::nullopt;
+  const Work& work =
+      work_.at(std::ranges::max(splits, {}, [this](SplitId split) { return work_.at(split).lease.number; }));
+  const uint64_t position = std::max(work.lease.first, progress_.position(work.lease.split));
+  return Holding{work.lease.split, work.lease.end - position, position > work.lease.first, work.moves};
+}
+
+void LeaseBook::move(SplitId split, uint64_t trainer) {
+  ++work_.at(split).moves;
+  assign(work_.at(split), trainer);
 }
 
 std::vector<Lease> LeaseBook::leases_of(uint64_t trainer, uint64_t lease_seen) const {
   std::vector<Lease> leases;
-  for (const auto& [split, work] : work_) {
-    if (work.holder != trainer) continue;
+  for (const SplitId split : splits_of(trainer)) {
+    const Work& work = work_.at(split);
     leases.push_back(work.lease);
     if (work.lease.number > lease_seen) leases.back().data = charter_.train_splits[work.place];
   }
@@ -121,8 +133,7 @@ void LeaseBook::plan_one() {
     if (steps == 0) continue;
     work.lease.end = work.lease.first + steps;
     unplanned_steps_ -= steps;
-    work_[work.lease.split] = work;
-    return;
+    return add(work);
   }
 }
 
@@ -147,9 +158,26 @@ void LeaseBook::plan_wave() {
     lease.lane = lane;
     lease.first_round = next_round_;
     lease.lane_ends = lane_ends;
-    if (lease.end > lease.first) work_[lease.split] = lanes[lane];
+    if (lease.end > lease.first) add(lanes[lane]);
   }
   next_round_ = *std::max_element(lane_ends.begin(), lane_ends.end());
+}
+
+void LeaseBook::add(const Work& work) {
+  work_[work.lease.split] = work;
+  held_.emplace(kNobody, work.lease.split);
+}
+
+std::vector<SplitId> LeaseBook::splits_of(uint64_t holder) const {
+  std::vector<SplitId> splits;
+  for (auto each = held_.lower_bound({holder, 0}); each != held_.end() && each->first == holder; ++each)
+    splits.push_back(each->second);
+  return splits;
+}
+
+void LeaseBook::set_holder(Work& work, uint64_t holder) {
+  held_.erase({std::exchange(work.holder, holder), work.lease.split});
+  held_.emplace(holder, work.lease.split);
 }
 
 void LeaseBook::assign(Work& work, uint64_t trainer) {
@@ -157,7 +185,7 @@ void LeaseBook::assign(Work& work, uint64_t trainer) {
   work.lease.first_round += position - work.lease.first;
   work.lease.first = position;
   work.lease.number = ++leases_;
-  work.holder = trainer;
+  set_holder(work, trainer);
 }
 
 }  // namespace cistern::ps

@@ -9,7 +9,12 @@ namespace {
 
 using Presence = Seat::Presence;
 
+// A server that others can stand in for is given up soon; one whose loss costs training gets a long time.
+constexpr int kCoveredServerTimeoutDivisor = 5;
 constexpr int kServerTimeoutFactor = 3;
+
+constexpr size_t kMembersServedAtOnce = 32;
+constexpr Duration kGapPerMember = std::chrono::microseconds(100);
 
 std::string whereabouts(const Seat& seat) {
   return fmt::format("{} (pid {} on {})", seat.name, seat.last.identity.pid, seat.last.identity.host);
@@ -25,16 +30,21 @@ void Coordinator::hear(const net::Peer& peer, Heartbeat heartbeat, Time now) {
   owed_.push_back(seat->token());
   if (seat->presence != Presence::kPresent) return;
 
-  const TrainingTotals& before = seat->last.trainer.totals;
-  meter_.count(before, heartbeat.trainer.totals);
-  if (heartbeat.trainer.totals.batches != before.batches) seat->progressed = now;
+  // What a trainer did under an earlier coordinator has been counted.
+  if (seat->last.sequence != 0) meter_.count(seat->last.trainer.totals, heartbeat.trainer.totals);
+  if (heartbeat.trainer.totals.batches != seat->last.trainer.totals.batches) seat->progressed = now;
   seat->heard = now;
   seat->last = std::move(heartbeat);
   const Heartbeat& last = seat->last;
   seat->wanted.refusals = catalog_.declare(last.declarations);
-  for (const uint64_t lease : last.trainer.released) book_.release(seat->token(), lease);
+  for (const uint64_t lease : last.trainer.released) {
+    if (course_) course_->training.book().release(seat->token(), lease);
+  }
+  if (layout_.whereabouts().sites.contains(seat->token())) {
+    layout_.hear(seat->token(), last.server);
+    if (last.draining) layout_.retire(seat->token());
+  }
 
-  if (last.draining) stop(whereabouts(*seat) + " was told to stop");
   if (!last.leaving) return;
   if (last.blame == Blame::kInput) fail(last.failure, Verdict::Kind::kBadInput);
   if (last.blame == Blame::kJob) fail(fmt::format("{} failed: {}", whereabouts(*seat), last.failure));
@@ -56,24 +66,28 @@ void Coordinator::hear_exit(const net::Header& header) {
 void Coordinator::welcome(Seat& seat) {
   const Identity& identity = seat.last.identity;
   log::info("{} joined{}", whereabouts(seat), identity.device.empty() ? "" : ", using " + identity.device);
-  // The incarnation keeps this stream apart from those that a restored ledger knows.
-  if (seat.role() == Role::kClient) seat.wanted.stream = kFirstStream | ((charter_.incarnation << 32) + seat.number);
   const bool needs_job = seat.role() == Role::kTrainer || seat.role() == Role::kEvaluator;
   if (needs_job && charter_.purpose == Charter::Purpose::kServe) {
     seat.dismiss(Ending::kFailed, "that coordinator has no job; start it with a job file");
   }
+  if (seat.role() != Role::kServer) return;
+  // A server that comes back at its old address has lost what it held there.
+  for (Seat* other : roster_.present()) {
+    if (other != &seat && other->role() == Role::kServer && other->last.identity.address == identity.address) {
+      remove(*other, Presence::kLost, fmt::format("is gone: {} now has its address", seat.name));
+    }
+  }
+  layout_.add(seat.token(), {identity.address, identity.host, identity.pid});
 }
 
 void Coordinator::remove(Seat& seat, Presence how, const std::string& reason) {
   const std::string news = fmt::format("{} {}", whereabouts(seat), reason);
   const bool expected = how == Presence::kLeft || phase_ >= Phase::kDisbanding;
   log::write(expected ? log::Level::kInfo : log::Level::kWarning, news);
-  if (std::find(servers_.begin(), servers_.end(), seat.token()) != servers_.end()) {
-    fail(news + "; its shards have no other copy, so go on from the last checkpoint with --resume");
-  }
   seat.dismiss(how == Presence::kLeft ? Ending::kDone : Ending::kFailed, "the coordinator says that " + news);
-  book_.release_all(seat.token());
-  if (seat.wanted.stream != 0) book_.close_stream(seat.wanted.stream);
+  if (seat.role() == Role::kServer) lose_server(seat, news);
+  if (course_) course_->training.book().release_all(seat.token());
+  if (course_ && seat.wanted.stream != 0) course_->training.book().close_stream(seat.wanted.stream);
   if (Evaluation* evaluation = snapshots_.evaluation()) evaluation->forget(seat.token());
   roster_.depart(seat, how);
 }
@@ -84,26 +98,53 @@ void Coordinator::expire_members(Time now) {
   for (Seat* seat : roster_.present()) {
     seat->heard = std::min(seat->heard + lost, now);
     seat->progressed = std::min(seat->progressed + lost, now);
-    const Duration timeout = charter_.member_timeout * (seat->role() == Role::kServer ? kServerTimeoutFactor : 1);
+    Duration timeout = charter_.member_timeout;
+    if (now - seat->heard <= timeout / kCoveredServerTimeoutDivisor) continue;
+    if (layout_.whereabouts().sites.contains(seat->token())) {
+      const bool covered =
+          layout_.holds_any(seat->token()) && layout_.is_covered(seat->token()) && seat->last.sequence != 0;
+      timeout = covered ? timeout / kCoveredServerTimeoutDivisor : timeout * kServerTimeoutFactor;
+    }
     if (now - seat->heard > timeout) remove(*seat, Presence::kLost, "was silent for " + format_duration(timeout));
   }
 }
 
-void Coordinator::direct_servers() {
-  if (phase_ >= Phase::kDisbanding) return;
-  // Shards must agree on what is closed when they pin, or their ledgers could not be compared after a restore.
-  if (!snapshots_.is_pinning()) announced_closed_ = book_.closed();
-  ServerOrders orders{.closed = announced_closed_};
-  orders.report_at_step =
-      std::min({evaluations_.next_after(step_), checkpoints_.next_after(step_), meter_.awaited_step(), ramp_step_});
-  gate_.write(orders);
-  for (const ServerReport* server : server_reports()) {
-    orders.rounds_committed = std::max(orders.rounds_committed, server->progress.rounds);
+std::string Coordinator::scale(std::optional<uint32_t> trainers, std::optional<uint32_t> servers,
+                               std::optional<uint32_t> evaluators) {
+  const uint32_t fewest = charter_.cluster.replicas;
+  if (phase_ >= Phase::kFinishing) throw BadInput("the job is ending");
+  if (servers && (*servers < fewest || *servers > charter_.cluster.shards)) {
+    throw BadInput("with {} shards and {} of each, the job can have {} to {} servers", charter_.cluster.shards,
+                   fewest == 1 ? "1 copy" : fmt::format("{} copies", fewest), fewest, charter_.cluster.shards);
   }
-  for (size_t server = 0; server < servers_.size(); ++server) {
-    orders.pins = snapshots_.orders_for(server);
-    roster_.find(servers_[server])->wanted.server = orders;
-  }
+  if (charter_.purpose != Charter::Purpose::kTrain && trainers.value_or(0) > 0)
+    throw BadInput("there is nothing to train");
+  if (charter_.eval_splits.empty() && evaluators.value_or(0) > 0) throw BadInput("the job evaluates nothing");
+
+  std::string answer;
+  const auto resize = [&](Role role, std::optional<uint32_t> wanted) {
+    if (!wanted) return;
+    const std::vector<Seat*> seats = staying(role);
+    for (size_t surplus = *wanted; surplus < seats.size(); ++surplus) {
+      role == Role::kServer ? layout_.retire(seats[surplus]->token()) : seats[surplus]->dismiss(Ending::kDone);
+    }
+    answer += fmt::format("{}s: {} now", name_of(role), seats.size());
+    if (seats.size() > *wanted) answer += fmt::format(", {} will drain and leave", seats.size() - *wanted);
+    if (seats.size() < *wanted) {
+      answer += fmt::format(
+          ", {} more {}", *wanted - seats.size(),
+          charter_.is_launched ? "are being started" : fmt::format("must be started with `cistern {}`", name_of(role)));
+    }
+    answer += "\n";
+  };
+  resize(Role::kTrainer, trainers);
+  resize(Role::kServer, servers);
+  resize(Role::kEvaluator, evaluators);
+  const ScaleRequest before = scale_request_.value_or(ScaleRequest());
+  scale_request_ = {++numbers_, trainers ? trainers : before.trainers, servers ? servers : before.servers,
+                    evaluators ? evaluators : before.evaluators};
+  log::info("scaling: {}", answer.substr(0, answer.size() - 1));
+  return answer;
 }
 
 void Coordinator::direct_trainers(Time now) {
@@ -116,36 +157,21 @@ void Coordinator::direct_trainers(Time now) {
     }
   }
 
+  const bool pauses =
+      phase_ == Phase::kFinishing || (charter_.evaluation.exclusive && snapshots_.evaluation() != nullptr);
+  if (pauses != (pause_ != 0)) pause_ = pauses ? ++numbers_ : 0;
   const std::vector<Seat*> trainers = roster_.ready(Role::kTrainer);
-  if (const Evaluation* evaluation = charter_.evaluation.exclusive ? snapshots_.evaluation() : nullptr) {
-    for (Seat* seat : trainers) {
-      book_.release_all(seat->token());
-      seat->wanted.trainer = {.pause = evaluation->snapshot()};
-    }
-    return;
-  }
-  const Ramp ramp(charter_.train, trainers.size(), step_);
-  ramp_step_ = sync ? kNever : ramp.next_change();
-  std::vector<uint64_t> tokens;
-  for (size_t rank = 0; rank < trainers.size(); ++rank) {
-    const TrainerReport& report = trainers[rank]->last.trainer;
-    tokens.push_back(trainers[rank]->token());
-    if (!sync && report.wants_lease && ramp.slots_of(rank) > 0) book_.grant(tokens.back(), report.lease_seen);
-  }
-  if (sync) book_.spread(tokens);
-  for (size_t rank = 0; rank < trainers.size(); ++rank) {
-    trainers[rank]->wanted.trainer = {book_.leases_of(tokens[rank], trainers[rank]->last.trainer.lease_seen),
-                                      std::max(ramp.slots_of(rank), 1U) - 1, ramp.max_lag()};
+  if (phase_ == Phase::kRunning && !pauses) return course_->training.direct(trainers, step_, now);
+  for (Seat* seat : trainers) {
+    if (course_) course_->training.book().release_all(seat->token());
+    seat->wanted.trainer = {.pause = pause_};
   }
 }
 
 void Coordinator::direct_evaluators(Time now) {
   Evaluation* evaluation = snapshots_.evaluation();
-  if (evaluation != nullptr && charter_.evaluation.exclusive) {
-    for (const Seat* seat : roster_.present()) {
-      if (seat->last.trainer.ready && seat->last.trainer.pause_kept != evaluation->snapshot()) return;
-    }
-  }
+  if (evaluation != nullptr && charter_.evaluation.exclusive && !evaluation->has_begun() && !trainers_have_paused())
+    return;
   for (Seat* seat : roster_.ready(Role::kEvaluator)) {
     seat->wanted.evaluator =
         evaluation ? evaluation->direct(seat->token(), seat->last.evaluator, now) : EvaluatorOrders();
@@ -155,15 +181,26 @@ void Coordinator::direct_evaluators(Time now) {
   }
 }
 
+bool Coordinator::trainers_have_paused() {
+  return std::ranges::all_of(roster_.present(), [this](const Seat* seat) {
+    return !seat->last.trainer.ready || (pause_ != 0 && seat->last.trainer.pause_kept == pause_);
+  });
+}
+
 void Coordinator::tell(Seat& seat, bool even_if_unchanged) {
   Directive& wanted = seat.wanted;
   const Directive& told = seat.told;
   wanted.view = catalog_.view();
   const bool changed = wanted.view != told.view || wanted.ending != told.ending || wanted.server != told.server ||
                        wanted.trainer != told.trainer || wanted.evaluator != told.evaluator;
-  if (!changed && !even_if_unchanged) return;
+  if (seat.peer.empty() || (!changed && !even_if_unchanged)) return;
   ++wanted.sequence;
   wanted.step = step_;
+  wanted.report_gap = report_gap();
+  if (seat.role() == Role::kClient) {
+    // Apart from the streams that any restored ledger knows.
+    wanted.stream = kFirstStream | ((hash_combine(wanted.view->incarnation, generation_) << 24) + seat.number);
+  }
   seat.told = wanted;
   if (seat.last.view_version >= wanted.view->version) wanted.view = nullptr;
   outbox_.send(seat.peer, to_message(wanted));
@@ -171,23 +208,24 @@ void Coordinator::tell(Seat& seat, bool even_if_unchanged) {
 
 std::string Coordinator::state_of(const Seat& seat) const {
   if (seat.presence != Presence::kPresent) return seat.presence == Presence::kLeft ? "left" : "lost";
-  if (!seat.is_active()) return "leaving";
+  const auto site = layout_.whereabouts().sites.find(seat.token());
+  const bool is_site = site != layout_.whereabouts().sites.end();
+  if (!seat.is_active() || (is_site && site->second.retiring)) return "leaving";
   if (seat.role() == Role::kClient) return "connected";
-  if (seat.role() == Role::kServer && !servers_.empty() &&
-      std::find(servers_.begin(), servers_.end(), seat.token()) == servers_.end()) {
-    return "standby";
-  }
   if (!seat.is_ready()) return "starting";
-  if (seat.role() == Role::kServer) return "serving";
+  if (is_site) return layout_.holds_any(seat.token()) ? "serving" : "standby";
   return seat.wanted.trainer.leases.empty() && seat.wanted.evaluator.assignment == 0 ? "idle" : "working";
 }
 
-std::vector<const ServerReport*> Coordinator::server_reports() {
-  std::vector<const ServerReport*> reports;
-  for (const uint64_t token : servers_) {
-    if (const Seat* seat = roster_.find(token)) reports.push_back(&seat->last.server);
-  }
-  return reports;
+std::vector<Seat*> Coordinator::staying(Role role) {
+  std::vector<Seat*> seats = roster_.present();
+  std::erase_if(seats, [&](const Seat* seat) { return seat->role() != role || state_of(*seat) == "leaving"; });
+  return seats;
+}
+
+Duration Coordinator::report_gap() const {
+  const size_t members = roster_.present_count();
+  return members <= kMembersServedAtOnce ? Duration() : std::min<Duration>(members * kGapPerMember, kHeartbeatInterval);
 }
 
 }  // namespace cistern::ps

@@ -15,13 +15,14 @@ double ratio(double dividend, double divisor) { return divisor > 0 ? dividend / 
 
 void Meter::start(const Tally& applied, uint64_t total_steps, Time now) {
   start_ = recorded_ = current_ = {applied, current_.totals, now};
+  warm_.reset();
   total_steps_ = std::max(total_steps, applied.batches);
   warm_at_step_ = applied.batches + std::clamp<uint64_t>((total_steps_ - applied.batches) / 5, 1, kLongestWarmUp);
   next_record_ = now + 1s;
 }
 
 void Meter::observe(const Tally& applied, Time now) {
-  if (!start_ || applied == current_.applied) return;
+  if (!start_ || applied.batches <= current_.applied.batches) return;
   current_.applied = applied;
   current_.time = now;
   if (!warm_ && applied.batches >= warm_at_step_) warm_ = current_;
@@ -43,6 +44,9 @@ std::optional<TrainingRecord> Meter::take_record(bool last, double learning_rate
   const uint64_t batches = current_.totals.batches - recorded_.totals.batches;
   const bool moved = current_.applied != recorded_.applied;
   if (!start_ || batches == 0 || !moved || (!last && now < next_record_)) return std::nullopt;
+  const double computing = current_.totals.compute_seconds - recorded_.totals.compute_seconds;
+  const double reading = current_.totals.data_seconds - recorded_.totals.data_seconds;
+  const double all = computing + reading + current_.totals.server_seconds - recorded_.totals.server_seconds;
   last_record_ = {.step = current_.applied.batches,
                   .samples = current_.applied.samples,
                   .seconds = to_seconds(current_.time - start_->time),
@@ -50,7 +54,10 @@ std::optional<TrainingRecord> Meter::take_record(bool last, double learning_rate
                   .loss = loss_since(recorded_),
                   .staleness = ratio(current_.totals.staleness - recorded_.totals.staleness, batches),
                   .recomputed = current_.totals.recomputed - recorded_.totals.recomputed,
-                  .learning_rate = learning_rate};
+                  .learning_rate = learning_rate,
+                  .compute_share = ratio(computing, all),
+                  .data_share = ratio(reading, all),
+                  .server_share = ratio(all - computing - reading, all)};
   recorded_ = current_;
   next_record_ = now + std::clamp<Duration>((now - start_->time) / 10, 1s, 30s);
   return last_record_;

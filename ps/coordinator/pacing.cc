@@ -5,12 +5,13 @@
 namespace cistern::ps {
 
 void Gate::open_until(uint64_t limit) {
-  if (limit == limit_) return;
+  if (!sync_ || limit == limit_) return;
   limit_ = limit;
   ++version_;
 }
 
 bool Gate::hold(std::span<const ServerReport* const> servers) {
+  if (!sync_) return true;
   uint64_t lowest = kNever;
   uint64_t highest = 0;
   bool confirmed = true;
@@ -35,10 +36,10 @@ Ramp::Ramp(const TrainConfig& train, size_t trainers, uint64_t step)
   // A trainer that keeps pace is late by the number of batches in flight.
   constexpr uint64_t kStragglerFactor = 8;
   if (max_lag_ == 0) max_lag_ = kStragglerFactor * slots_;
-  if (train.ramp_steps != 0 && 1 + step / train.ramp_steps < slots_) {
-    slots_ = 1 + step / train.ramp_steps;
-    next_change_ = slots_ * train.ramp_steps;
-  }
+  const auto opening_step = [&](uint64_t slot) {
+    return train.ramp_steps * (slot - 1) * (slot <= trainers ? 1 : slot - 1);
+  };
+  for (; slots_ > 1 && opening_step(slots_) > step; --slots_) next_change_ = opening_step(slots_);
 }
 
 uint32_t Ramp::slots_of(size_t rank) const { return slots_ / trainers_ + (rank < slots_ % trainers_ ? 1 : 0); }

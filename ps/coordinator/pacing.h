@@ -25,6 +25,10 @@ class Cadence {
 /// Stops the servers of a `sync` job after one and the same round, so that they can pin it.
 class Gate {
  public:
+  /// In `async` it does nothing, and always holds. Else it starts closed, with versions after `first_version`.
+  Gate(Mode mode, uint64_t first_version)
+      : sync_(mode == Mode::kSync), limit_(sync_ ? 0 : kNever), version_(first_version) {}
+
   /// Lets the servers run until their step reaches `limit`.
   void open_until(uint64_t limit);
 
@@ -35,11 +39,14 @@ class Gate {
   void write(ServerOrders& orders) const;
 
  private:
-  uint64_t limit_ = kNever;
-  uint64_t version_ = 0;
+  const bool sync_;
+  uint64_t limit_;
+  uint64_t version_;
 };
 
-/// Lets concurrency grow over a job's first steps, when late gradients do the most harm.
+/// Lets concurrency grow over a job's first steps, when late gradients do the most harm. One more trainer starts
+/// for each `ramp_steps`. Running ahead adds as much delay but gains far less, so it comes later: the batch in flight
+/// number n is allowed from step ramp_steps * (n - 1)^2.
 class Ramp {
  public:
   Ramp(const TrainConfig& train, size_t trainers, uint64_t step);

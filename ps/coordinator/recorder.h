@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "ps/coordinator/memo.h"
 #include "ps/coordinator/reports.h"
 #include "ps/store/checkpoint.h"
 
@@ -15,6 +16,20 @@ class Recorder {
 
   virtual void record(const TrainingRecord& record) = 0;
   virtual void record(const EvaluationRecord& record) = 0;
+
+  /// Returns once the next coordinator is sure to find it.
+  virtual void keep_memo(const Memo& memo) = 0;
+  /// The run is over, so there is nothing to take over.
+  virtual void forget_memo() = 0;
+
+  struct Restart {
+    std::string folder;
+    uint32_t tables = 0;
+    Ledger progress;
+    std::optional<EvaluationRecord> best;
+  };
+  /// The newest checkpoint, if there is one. Voids what was recorded after it.
+  virtual std::optional<Restart> go_back() = 0;
 
   /// Makes the folder in which the servers write their parts, and returns it.
   virtual std::string begin_checkpoint(uint64_t step) = 0;

@@ -47,6 +47,9 @@ Json describe(const MemberStatus& member) {
             {"state", member.state}};
   if (identity.role == Role::kServer) {
     json.update({{"address", identity.address},
+                 {"shards", member.shards},
+                 {"backups", member.backups},
+                 {"longest_hold_seconds", member.server.longest_hold_seconds},
                  {"rows", member.server.rows},
                  {"memory_bytes", member.server.memory_bytes},
                  {"disk_bytes", member.server.disk_bytes},
@@ -78,6 +81,10 @@ Json figures(const Status& status) {
                       {"samples_per_second", status.steady->samples_per_second},
                       {"loss", status.steady->loss}};
   }
+  json["setbacks"] = {{"failovers", status.setbacks.failovers},
+                      {"rollbacks", status.setbacks.rollbacks},
+                      {"steps_repeated", status.setbacks.steps_repeated},
+                      {"coordinator_restarts", status.setbacks.coordinator_restarts}};
   json["members"] = Json::array();
   for (const MemberStatus& member : status.members) json["members"].push_back(describe(member));
   return json;
@@ -101,7 +108,10 @@ std::string to_json(const TrainingRecord& record) {
                {"loss", record.loss},
                {"staleness", record.staleness},
                {"recomputed", record.recomputed},
-               {"lr", record.learning_rate}});
+               {"lr", record.learning_rate},
+               {"compute_share", record.compute_share},
+               {"data_share", record.data_share},
+               {"server_share", record.server_share}});
 }
 
 std::string to_json(const EvaluationRecord& record) {
@@ -124,6 +134,17 @@ std::string to_json(const Status& status) {
             {"total_steps", status.total_steps},
             {"seconds_left", or_null(status.seconds_left)},
             {"loss", status.training ? Json(status.training->loss) : Json()}};
+  const Headcount& wanted = status.advice.wanted;
+  json["limited_by"] = status.advice.limited_by.empty() ? Json() : Json(status.advice.limited_by);
+  json["wanted"] = {{"trainers", wanted.trainers}, {"servers", wanted.servers}, {"evaluators", wanted.evaluators}};
+  json["moves_left"] = status.moves_left;
+  json["coordinator"] = {{"host", status.coordinator.host}, {"pid", status.coordinator.pid}};
+  if (const auto& request = status.scale_request) {
+    json["scale"] = {{"request", request->number},
+                     {"trainers", or_null(request->trainers)},
+                     {"servers", or_null(request->servers)},
+                     {"evaluators", or_null(request->evaluators)}};
+  }
   json.update(figures(status));
   return dump(json);
 }

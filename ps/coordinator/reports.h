@@ -47,6 +47,9 @@ struct TrainingRecord {
   double staleness = 0;
   uint64_t recomputed = 0;
   double learning_rate = 0;
+  double compute_share = 0;  ///< Of the trainers' time; for the rest they waited for data or for the servers.
+  double data_share = 0;
+  double server_share = 0;
 };
 
 struct MemberStatus {
@@ -55,6 +58,33 @@ struct MemberStatus {
   std::string state;
   ServerReport server;
   TrainingTotals totals;
+  uint64_t shards = 0;  ///< Those that a server leads, and those that it backs up.
+  uint64_t backups = 0;
+};
+
+struct Headcount {
+  uint32_t trainers = 0;
+  uint32_t servers = 0;
+  uint32_t evaluators = 0;
+};
+
+struct Advice {
+  std::string limited_by;  ///< trainers, servers, data or evaluators; "" until that is known.
+  Headcount wanted;
+};
+
+/// What `cistern scale` has asked for so far.
+struct ScaleRequest {
+  uint64_t number = 0;  ///< Rises with each request.
+  std::optional<uint32_t> trainers, servers, evaluators;
+};
+
+/// Counted by this coordinator, apart from its own restarts.
+struct Setbacks {
+  uint64_t failovers = 0;
+  uint64_t rollbacks = 0;
+  uint64_t steps_repeated = 0;
+  uint64_t coordinator_restarts = 0;
 };
 
 /// The run after its warm-up.
@@ -80,6 +110,11 @@ struct Status {
   std::optional<EvaluationRecord> evaluation;  ///< The last that was done.
   std::optional<EvaluationRecord> best;
   std::string checkpoint;  ///< The folder of the last one.
+  Identity coordinator;
+  Setbacks setbacks;
+  uint64_t moves_left = 0;  ///< Copies of shards that are still to be made or handed over.
+  Advice advice;
+  std::optional<ScaleRequest> scale_request;
   std::vector<MemberStatus> members;
 };
 

@@ -16,7 +16,7 @@ Seat* Roster::find(uint64_t token) {
 }
 
 Seat& Roster::add(const Identity& identity, Time now) {
-  if (seats_.size() - departed_.size() >= kMaxMembers) throw Error("the job has its limit of {} members", kMaxMembers);
+  if (present_count() >= kMaxMembers) throw Error("the job has its limit of {} members", kMaxMembers);
   const uint64_t number = numbers_[identity.token] = ++joined_;
   const uint64_t place = ++joined_by_role_.at(static_cast<size_t>(identity.role));
   Seat& seat = seats_[number] = {.number = number,
@@ -25,6 +25,7 @@ Seat& Roster::add(const Identity& identity, Time now) {
                                  .heard = now,
                                  .progressed = now};
   seat.wanted.token = identity.token;
+  seat.wanted.sequence = first_sequence_;
   seat.wanted.name = seat.name;
   return seat;
 }

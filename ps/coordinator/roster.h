@@ -39,6 +39,10 @@ class Roster {
   static constexpr size_t kMaxMembers = 16384;
   static constexpr size_t kMaxDeparted = 1024;
 
+  /// Directives are numbered from `first_sequence` on.
+  explicit Roster(uint64_t first_sequence) : first_sequence_(first_sequence) {}
+
+  size_t present_count() const { return seats_.size() - departed_.size(); }
   Seat* find(uint64_t token);
   /// Throws Error if the job is full.
   Seat& add(const Identity& identity, Time now);
@@ -52,6 +56,7 @@ class Roster {
   std::vector<Seat*> ready(Role role);
 
  private:
+  const uint64_t first_sequence_;
   std::map<uint64_t, Seat> seats_;        ///< By number.
   std::map<uint64_t, uint64_t> numbers_;  ///< By token.
   std::deque<uint64_t> departed_;         ///< Tokens, oldest first.

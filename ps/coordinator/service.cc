@@ -1,51 +1,14 @@
 #include "ps/coordinator/service.h"
 
-#include <fstream>
-
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/net/loop.h"
-#include "ps/coordinator/checkpoint_shelf.h"
+#include "ps/coordinator/folder_recorder.h"
 
 namespace cistern::ps {
 namespace {
 
 constexpr Duration kWatchInterval = std::chrono::milliseconds(200);
-
-class FolderRecorder : public Recorder {
- public:
-  FolderRecorder(const std::string& folder, const Charter& charter)
-      : path_(folder + "/metrics.jsonl"),
-        metrics_(path_, std::ios::app),
-        shelf_(folder, charter.checkpoint, charter.ranking) {}
-
-  /// Whether an evaluation has been recorded since the last call.
-  bool take_news() { return std::exchange(news_, false); }
-
-  void record(const TrainingRecord& record) override { append(to_json(record)); }
-  void record(const EvaluationRecord& record) override {
-    append(to_json(record));
-    news_ |= record.result == EvaluationRecord::Result::kDone;
-  }
-  std::string begin_checkpoint(uint64_t step) override { return shelf_.begin(step); }
-  void commit_checkpoint(const std::string& folder, const Manifest& manifest) override {
-    shelf_.commit(folder, manifest);
-  }
-  void settle_checkpoint(const std::string& folder, bool regular,
-                         const std::optional<EvaluationRecord>& evaluation) override {
-    shelf_.settle(folder, regular, evaluation);
-  }
-
- private:
-  void append(const std::string& line) {
-    if (!(metrics_ << line << '\n' << std::flush)) throw Error("cannot write {}: {}", path_, last_system_error());
-  }
-
-  const std::string path_;
-  std::ofstream metrics_;
-  CheckpointShelf shelf_;
-  bool news_ = false;
-};
 
 }  // namespace
 
@@ -92,6 +55,7 @@ Verdict CoordinatorService::run() {
   if (state_->options.watch) state_->options.watch(status);
   Verdict verdict = state_->coordinator.verdict().value();
   try {
+    state_->recorder.clean_up();
     write_file_atomically(state_->options.run_folder + "/summary.json", to_summary(status));
   } catch (const Error& error) {
     // On a full disk, what failed first says more.

@@ -25,8 +25,8 @@ std::vector<const ServerReport::Pin*> pins_of(uint64_t snapshot, std::span<const
 
 }  // namespace
 
-Snapshots::Snapshots(const Charter& charter, Recorder& recorder)
-    : charter_(charter), recorder_(recorder), best_(charter.best) {}
+Snapshots::Snapshots(const Charter& charter, Recorder& recorder, uint64_t first_id)
+    : charter_(charter), recorder_(recorder), pins_(first_id), best_(charter.best) {}
 
 bool Snapshots::is_evaluating() const {
   return std::any_of(pinned_.begin(), pinned_.end(), [](const Snapshot& snapshot) { return snapshot.evaluate; });
@@ -52,6 +52,22 @@ void Snapshots::cancel_evaluation(const std::string& reason) {
 
 void Snapshots::skip_evaluation(uint64_t step, const std::string& reason) {
   report({.result = Result::kSkipped, .reason = reason, .step = step});
+}
+
+bool Snapshots::abandon(const std::string& reason) {
+  bool owed = false;
+  for (const Snapshot& snapshot : std::exchange(pinned_, {})) {
+    if (snapshot.evaluate && snapshot.progress) skip_evaluation(snapshot.progress->total().batches, reason);
+    if (snapshot.committed) recorder_.settle_checkpoint(snapshot.folder, snapshot.keep, snapshot.scores);
+    owed = owed || (snapshot.keep && !snapshot.committed);
+  }
+  return owed;
+}
+
+void Snapshots::go_back(const std::optional<EvaluationRecord>& best, const std::string& checkpoint) {
+  latest_.reset();
+  best_ = best;
+  last_checkpoint_ = checkpoint;
 }
 
 void Snapshots::advance(std::span<const ServerReport* const> servers, const View& view, uint64_t step, Time now) {

@@ -13,8 +13,8 @@ class Snapshots {
  public:
   static constexpr size_t kMaxPinned = 2;
 
-  /// Both must outlive it.
-  Snapshots(const Charter& charter, Recorder& recorder);
+  /// Both must outlive it. Its snapshots are numbered from `first_id` on.
+  Snapshots(const Charter& charter, Recorder& recorder, uint64_t first_id);
 
   bool is_empty() const { return pinned_.empty(); }
   /// Whether some server has yet to pin the last one.
@@ -30,6 +30,12 @@ class Snapshots {
   void cancel_evaluation(const std::string& reason);
   /// Reports that an evaluation which was due did not start.
   void skip_evaluation(uint64_t step, const std::string& reason);
+
+  /// Lets go of all, since the servers that pinned them no longer lead the same shards. Returns whether a regular
+  /// checkpoint was among them, unfinished.
+  bool abandon(const std::string& reason);
+  /// Voids the evaluations made since the checkpoint that the job has gone back to.
+  void go_back(const std::optional<EvaluationRecord>& best, const std::string& checkpoint);
 
   /// `servers` are the reports of the view's servers, in order.
   void advance(std::span<const ServerReport* const> servers, const View& view, uint64_t step, Time now);
@@ -60,7 +66,7 @@ class Snapshots {
   const Charter& charter_;
   Recorder& recorder_;
   std::list<Snapshot> pinned_;
-  uint64_t pins_ = 0;
+  uint64_t pins_;
   std::optional<EvaluationRecord> last_attempt_;
   std::optional<EvaluationRecord> latest_;
   std::optional<EvaluationRecord> best_;

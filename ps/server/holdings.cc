@@ -1,15 +1,22 @@
 #include "ps/server/holdings.h"
 
-#include "common/base/error.h"
-#include "common/base/log.h"
+#include <algorithm>
 
 namespace cistern::ps {
 
 using Verdict = Ledger::Verdict;
 
-Holdings::Holdings(StoreOptions options, const View& view) : shards_(options.shards), store_(std::move(options)) {
+Holdings::Holdings(StoreOptions options, const View& view)
+    : leads_(options.shards),
+      all_shards_(options.shard_count),
+      store_(std::move(options)),
+      sieve_(store_.tables(), all_shards_) {
+  for (const ShardId shard : leads_) shards_[shard].whole = true;
+  if (!view.restore_from.empty() && !leads_.empty()) {
+    for (TableId table = 0; table < view.restored_tables; ++table) store_.declare(view.tables.at(table));
+    store_.restore(view.restore_from, view.restore_progress);
+  }
   declare(view);
-  if (!view.restore_from.empty()) store_.restore(view.restore_from, view.restore_progress);
   read_clock();
 }
 
@@ -17,88 +24,125 @@ void Holdings::declare(const View& view) {
   while (store_.tables().size() < view.tables.size()) store_.declare(view.tables[store_.tables().size()]);
 }
 
-Verdict Holdings::judge(const PushRequest& push) {
-  Verdict overall = Verdict::kRepeat;
-  for (const ShardId shard : shards_) {
-    const Verdict verdict = store_.ledger(shard).judge(push.split, push.first, push.last);
-    if (verdict == Verdict::kEarly || verdict == Verdict::kOverlap) return verdict;
-    if (verdict == Verdict::kNext) overall = verdict;
-  }
-  return overall;
-}
-
-void Holdings::apply(const PushRequest& push, uint64_t staleness) {
-  std::vector<ShardId> lacking;
-  for (const ShardId shard : shards_) {
-    if (store_.ledger(shard).judge(push.split, push.first, push.last) == Verdict::kNext) lacking.push_back(shard);
-  }
-  for (const PushRequest::Part& part : push.parts) {
-    if (push.is_skip()) break;
-    store_.apply({.keys = part.rows.list(),
-                  .gradients = part.gradients.as<const float>(),
-                  .steps = static_cast<uint32_t>(push.tally.batches),
-                  .staleness = staleness,
-                  .rate = push.rate},
-                 lacking);
-  }
-  for (const ShardId shard : lacking) store_.ledger(shard).record(push.split, push.tally);
-  read_clock();
-}
-
-void Holdings::apply(const Round& round) {
-  Tally pushed;
-  for (const auto& [lane, push] : round.pushes()) pushed += push.tally;
-  round.average(store_.tables(), mean_);
-  store_.apply({.keys = {mean_.segments, mean_.keys},
-                .gradients = mean_.gradients,
-                .steps = static_cast<uint32_t>(pushed.batches),
-                .rate = round.pushes().begin()->second.rate},
-               shards_);
-  for (const ShardId shard : shards_) {
-    Ledger& ledger = store_.ledger(shard);
-    for (const auto& [lane, push] : round.pushes()) ledger.record(push.split, push.tally);
-    ++ledger.rounds;
-  }
-  read_clock();
-}
-
-void Holdings::follow(const ServerOrders& orders) {
-  for (const ShardId shard : shards_) store_.ledger(shard).close(orders.closed);
-  for (auto& [snapshot, pin] : pins_) pin.wanted = false;
-  for (const ServerOrders::Pin& order : orders.pins) {
-    if (const auto held = pins_.find(order.snapshot); held != pins_.end()) held->second.wanted = true;
-  }
-  release_unwanted();
-  for (const ServerOrders::Pin& order : orders.pins) {
-    if (order.snapshot > last_pin_) {
-      store_.pin(order.snapshot);
-      pins_[order.snapshot].progress = progress();
-      last_pin_ = order.snapshot;
+void Holdings::take(const Duties& duties) {
+  std::map<ShardId, Shard> next;
+  const auto keep = [&](ShardId shard, uint64_t copy) {
+    const auto held = shards_.find(shard);
+    if (held == shards_.end() || (!held->second.whole && held->second.copy != copy)) {
+      throw Error("the coordinator counts on a copy of shard {} that this server does not have", shard);
     }
-    pins_.at(order.snapshot).checkpoint_part = order.checkpoint_part;
+    next[shard] = {copy, held->second.whole};
+    shards_.erase(held);
+  };
+  for (const ShardId shard : duties.leads) keep(shard, 0);
+  std::vector<Duties::Replica> fresh;
+  for (const Duties::Feed& feed : duties.incoming) {
+    for (const Duties::Replica& replica : feed.replicas) {
+      replica.inherited || backs(replica) ? keep(replica.shard, replica.copy) : fresh.push_back(replica);
+    }
+  }
+
+  std::vector<ShardId> dropped;
+  for (const auto& [shard, state] : shards_) dropped.push_back(shard);
+  take_held(dropped);
+  for (const ShardId shard : dropped) store_.drop_shard(shard);
+  for (const Duties::Replica& replica : fresh) {
+    store_.add_shard(replica.shard);
+    next[replica.shard] = {replica.copy};
+  }
+  shards_ = std::move(next);
+  leads_ = duties.leads;
+  read_clock();
+}
+
+bool Holdings::backs(const Duties::Replica& replica) const {
+  const auto held = shards_.find(replica.shard);
+  return held != shards_.end() && replica.copy != 0 && held->second.copy == replica.copy;
+}
+
+Ledger Holdings::progress() {
+  if (leads_.empty()) return {};
+  std::vector<const Ledger*> ledgers;
+  ledgers.reserve(leads_.size());
+  for (const ShardId shard : leads_) ledgers.push_back(&store_.ledger(shard));
+  return common_progress(ledgers);
+}
+
+// The coordinator closes only what leaders have reported, and they report only what their whole backups have.
+void Holdings::close(const IntervalSet& closed) {
+  closed_ = closed;
+  for (const auto& [shard, state] : shards_) {
+    if (state.whole) store_.ledger(shard).close(closed_);
   }
 }
 
-bool Holdings::advance() {
-  const auto outcome = store_.poll();
-  if (outcome) {
-    if (!outcome->error.empty()) throw Error("cannot write a checkpoint: {}", outcome->error);
-    pins_.at(outcome->snapshot).written = true;
-    writing_.reset();
-    release_unwanted();
+Holdings::Judgement Holdings::judge(const PushRequest& push) {
+  Judgement judgement{Verdict::kRepeat};
+  for (const ShardId shard : leads_) {
+    const Ledger& ledger = store_.ledger(shard);
+    const Verdict verdict = ledger.judge(push.split, push.first, push.last);
+    if (verdict == Verdict::kRepeat) continue;
+    if (verdict != Verdict::kNext) return {verdict};
+    if (push.round && push.round->number != ledger.rounds) return {Verdict::kEarly};
+    if (push.round && holds_round(shard)) continue;
+    judgement.verdict = verdict;
+    judgement.lacking.push_back(shard);
   }
-  for (const auto& [snapshot, pin] : pins_) {
-    if (writing_ || pin.written || pin.checkpoint_part.empty()) continue;
-    store_.start_checkpoint(snapshot, pin.checkpoint_part);
-    writing_ = snapshot;
+  return judgement;
+}
+
+std::pair<uint64_t, uint64_t> Holdings::rounds() {
+  std::pair<uint64_t, uint64_t> range{kNever, 0};
+  for (const ShardId shard : leads_) {
+    const uint64_t rounds = store_.ledger(shard).rounds;
+    range = {std::min(range.first, rounds), std::max(range.second, rounds)};
   }
-  return outcome.has_value();
+  return range;
+}
+
+std::optional<Change> Holdings::next_commit(uint64_t committed, uint64_t step_limit) {
+  for (const Change& held : held_) {
+    Change commit{.kind = Change::Kind::kCommit, .round = held.round};
+    std::ranges::set_intersection(held.shards, leads_, std::back_inserter(commit.shards));
+    if (commit.shards.empty() || held.round >= committed) continue;
+    if (store_.ledger(commit.shards.front()).total().batches < step_limit) return commit;
+  }
+  return std::nullopt;
+}
+
+void Holdings::execute(const Change& change) {
+  if (change.shards.empty()) return;
+  switch (change.kind) {
+    case Change::Kind::kUpdate:
+      apply(change);
+      break;
+    case Change::Kind::kHold:
+      held_.push_back(change);
+      break;
+    case Change::Kind::kCommit:
+      commit(change);
+      break;
+    case Change::Kind::kPiece:
+      store_.import_shard(change.shards.front(), change.piece.text());
+      break;
+    case Change::Kind::kLive:
+      for (const ShardId shard : change.shards) {
+        shards_.at(shard).whole = true;
+        store_.ledger(shard).close(closed_);
+      }
+  }
 }
 
 void Holdings::describe(ServerReport& report) {
   report.progress = progress();
-  for (const auto& [snapshot, pin] : pins_) report.pins.push_back({snapshot, pin.progress, pin.written});
-  const StoreStats stats = store_.stats();
+  report.rounds_held = kNever;
+  for (const ShardId shard : leads_) {
+    report.rounds_held = std::min(report.rounds_held, store_.ledger(shard).rounds + (holds_round(shard) ? 1 : 0));
+  }
+  for (const auto& [shard, state] : shards_) {
+    if (state.copy != 0 && state.whole) report.synced_copies.push_back(state.copy);
+  }
+  const StoreStats stats = store_.stats(leads_);
   report.memory_bytes = stats.memory_bytes;
   report.disk_bytes = stats.disk_bytes;
   report.hit_rate = stats.hit_rate();
@@ -110,24 +154,51 @@ void Holdings::describe(ServerReport& report) {
   }
 }
 
-Ledger Holdings::progress() {
-  std::vector<const Ledger*> ledgers;
-  ledgers.reserve(shards_.size());
-  for (const ShardId shard : shards_) ledgers.push_back(&store_.ledger(shard));
-  return common_progress(ledgers);
+void Holdings::apply(const Change& change) {
+  Tally all;
+  for (const auto& [split, tally] : change.batches) all += tally;
+  for (const Change::Part& part : change.parts) {
+    store_.apply({.keys = part.rows.list(),
+                  .gradients = part.gradients.as<const float>(),
+                  .steps = static_cast<uint32_t>(all.batches),
+                  .staleness = change.staleness,
+                  .rate = change.rate},
+                 change.shards);
+  }
+  for (const ShardId shard : change.shards) {
+    for (const auto& [split, tally] : change.batches) store_.ledger(shard).record(split, tally);
+  }
+  read_clock();
+}
+
+void Holdings::commit(const Change& change) {
+  for (const Change& round : take_held(change.shards)) {
+    apply(round);
+    for (const ShardId shard : round.shards) ++store_.ledger(shard).rounds;
+  }
+}
+
+std::vector<Change> Holdings::take_held(std::span<const ShardId> shards) {
+  std::vector<Change> taken;
+  for (Change& held : held_) {
+    std::vector<ShardId> rest;
+    std::ranges::set_difference(held.shards, shards, std::back_inserter(rest));
+    if (rest.size() == held.shards.size()) continue;
+    taken.push_back(sieve_.keep(held, shards));
+    held = sieve_.keep(held, rest);
+  }
+  held_.remove_if([](const Change& held) { return held.shards.empty(); });
+  return taken;
+}
+
+bool Holdings::holds_round(ShardId shard) const {
+  return std::ranges::any_of(held_,
+                             [shard](const Change& held) { return std::ranges::binary_search(held.shards, shard); });
 }
 
 void Holdings::read_clock() {
-  clock_ = kNever;
-  for (const ShardId shard : shards_) clock_ = std::min(clock_, store_.ledger(shard).total().batches);
-}
-
-void Holdings::release_unwanted() {
-  std::erase_if(pins_, [this](const auto& entry) {
-    if (entry.second.wanted || entry.first == writing_) return false;
-    store_.release(entry.first);
-    return true;
-  });
+  clock_ = leads_.empty() ? 0 : kNever;
+  for (const ShardId shard : leads_) clock_ = std::min(clock_, store_.ledger(shard).total().batches);
 }
 
 }  // namespace cistern::ps

@@ -1,64 +1,78 @@
 #pragma once
 
+#include <list>
 #include <map>
 #include <optional>
 
-#include "ps/server/round.h"
+#include "ps/server/change.h"
 
 namespace cistern::ps {
 
-/// A server's shards: keeps each ledger in step with its rows, and the pins in step with the coordinator's orders.
+/// A server's shards, led and backed up: keeps each ledger in step with its rows.
 class Holdings {
  public:
-  /// Restores the view's checkpoint, if it names one. Throws Error.
+  /// Leads `options.shards`, restoring them from the view's checkpoint if it names one. Throws Error.
   Holdings(StoreOptions options, const View& view);
 
   Store& store() { return store_; }
+  const Sieve& sieve() const { return sieve_; }
 
   /// Adds the tables that are new in `view`.
   void declare(const View& view);
 
-  /// The batches, and the rounds, that every shard here has applied.
+  /// Adds, drops and promotes shards. Throws Error if it is to lead or inherit one of which it has no whole copy.
+  void take(const Duties& duties);
+  const std::vector<ShardId>& leads() const { return leads_; }
+  /// Whether it is now that backup.
+  bool backs(const Duties::Replica& replica) const;
+  size_t shard_count() const { return shards_.size(); }
+
+  /// The batches that every shard which it leads has applied; those shards' common progress.
   uint64_t clock() const { return clock_; }
-  uint64_t rounds() { return store_.ledger(shards_.front()).rounds; }
-  bool is_closed(SplitId split) { return store_.ledger(shards_.front()).closed.contains(split); }
+  Ledger progress();
+  bool is_closed(SplitId split) { return store_.ledger(leads_.front()).closed.contains(split); }
+  void close(const IntervalSet& closed);
 
-  /// kNext if the push is next on some shards and a repeat on the rest.
-  Ledger::Verdict judge(const PushRequest& push);
+  struct Judgement {
+    Ledger::Verdict
+        verdict;  ///< kNext if the push is next on some of the shards that it leads and a repeat on the rest.
+    std::vector<ShardId> lacking;
+  };
+  /// A shard that holds the push's round counts as having it.
+  Judgement judge(const PushRequest& push);
 
-  /// Applies a push that was judged kNext, on the shards that lack it.
-  void apply(const PushRequest& push, uint64_t staleness);
-  /// Applies a whole round as one update.
-  void apply(const Round& round);
+  /// The fewest and the most rounds that a shard which it leads has applied.
+  std::pair<uint64_t, uint64_t> rounds();
+  /// The change that applies a held round below `committed` on led shards whose step is below `step_limit`, if any.
+  std::optional<Change> next_commit(uint64_t committed, uint64_t step_limit);
+  const std::list<Change>& held_rounds() const { return held_; }
 
-  /// Closes, then pins and releases. So shards that pin under the same orders agree on what is closed.
-  void follow(const ServerOrders& orders);
-  bool is_pinned(SnapshotId snapshot) const { return pins_.contains(snapshot); }
-
-  /// Starts and collects the writing of checkpoints. Returns whether one was finished. Throws Error if one failed.
-  bool advance();
+  /// Its shards must be held here.
+  void execute(const Change& change);
 
   void describe(ServerReport& report);
 
  private:
-  struct Pin {
-    Ledger progress;
-    std::string checkpoint_part;
-    bool written = false;
-    bool wanted = true;
+  struct Shard {
+    uint64_t copy = 0;  ///< 0 for one that it leads.
+    bool whole = false;
   };
 
-  Ledger progress();
+  void apply(const Change& change);
+  void commit(const Change& change);
+  /// Takes `shards` out of the held rounds, and returns their part of those.
+  std::vector<Change> take_held(std::span<const ShardId> shards);
+  bool holds_round(ShardId shard) const;
   void read_clock();
-  void release_unwanted();
 
-  const std::vector<ShardId> shards_;
+  std::vector<ShardId> leads_;
+  const uint32_t all_shards_;
   Store store_;
+  const Sieve sieve_;
+  std::map<ShardId, Shard> shards_;
+  std::list<Change> held_;  ///< No shard is in two.
+  IntervalSet closed_;
   uint64_t clock_ = 0;
-  std::map<SnapshotId, Pin> pins_;
-  SnapshotId last_pin_ = 0;
-  std::optional<SnapshotId> writing_;
-  Round::Mean mean_;
 };
 
 }  // namespace cistern::ps

@@ -17,14 +17,9 @@ void expect_frames(const net::Message& message, size_t count) {
   if (message.frames.size() != count) throw BadInput("it has {} frames, not {}", message.frames.size(), count);
 }
 
-CheckedKeys read_keys(capnp::List<wire::Segment>::Reader segments, const Buffer& keys, const Store& store) {
-  if (segments.size() > kMaxTables) throw BadInput("it lists more than {} tables", kMaxTables);
-  if (keys.size() % sizeof(Key) != 0) throw BadInput("{} bytes are no whole number of keys", keys.size());
-  CheckedKeys rows{read_list(segments, [](auto each) { return Segment{each.getTable(), each.getCount()}; }), keys};
-  rows.floats = store.check(rows.list());
-  if (rows.floats * sizeof(float) > net::kMaxFrameBytes) {
-    throw BadInput("its values would take more than {}", format_bytes(net::kMaxFrameBytes));
-  }
+KeyFrame read_held_keys(capnp::List<wire::Segment>::Reader segments, const Buffer& keys, const Store& store) {
+  KeyFrame rows = read_keys(segments, keys, store.tables());
+  store.check(rows.list());
   return rows;
 }
 
@@ -43,9 +38,27 @@ void check_gradients(const PushRequest::Part& part, const Store& store) {
 
 }  // namespace
 
+KeyFrame read_keys(capnp::List<wire::Segment>::Reader segments, const Buffer& keys,
+                   const std::vector<TableSpec>& tables) {
+  if (segments.size() > kMaxTables) throw BadInput("it lists more than {} tables", kMaxTables);
+  KeyFrame rows{read_list(segments, [](auto each) { return Segment{each.getTable(), each.getCount()}; }), keys};
+  size_t count = 0;
+  for (const Segment& segment : rows.segments) {
+    if (segment.table >= tables.size()) throw BadInput("table number {} was never declared", segment.table);
+    count += segment.count;
+    rows.floats += size_t{segment.count} * tables[segment.table].dim;
+  }
+  if (count * sizeof(Key) != keys.size())
+    throw BadInput("it lists {} keys, and holds {} bytes of them", count, keys.size());
+  if (rows.floats * sizeof(float) > net::kMaxFrameBytes) {
+    throw BadInput("its values would take more than {}", format_bytes(net::kMaxFrameBytes));
+  }
+  return rows;
+}
+
 PullRequest read_pull(wire::Pull::Reader in, const net::Message& message, const Store& store) {
   expect_frames(message, 1);
-  PullRequest pull{read_keys(in.getSegments(), message.frames[0], store)};
+  PullRequest pull{read_held_keys(in.getSegments(), message.frames[0], store)};
   pull.narrow = in.getNarrow();
   if (in.isSnapshot()) pull.snapshot = in.getSnapshot();
   if (in.isRound()) pull.round = in.getRound();
@@ -72,8 +85,8 @@ PushRequest read_push(wire::Push::Reader in, const net::Message& message, const 
   const auto parts = in.getParts();
   expect_frames(message, 2 * size_t{parts.size()});
   for (unsigned i = 0; i < parts.size(); ++i) {
-    push.parts.push_back({read_keys(parts[i].getSegments(), message.frames[2 * i], store), message.frames[2 * i + 1],
-                          parts[i].getReadBack()});
+    push.parts.push_back({read_held_keys(parts[i].getSegments(), message.frames[2 * i], store),
+                          message.frames[2 * i + 1], parts[i].getReadBack()});
     if (push.narrow) push.parts.back().gradients = widen(message.frames[2 * i + 1], pool);
     check_gradients(push.parts.back(), store);
   }

@@ -18,8 +18,7 @@ struct Caller {
   bool operator==(const Caller&) const = default;
 };
 
-/// Keys that have passed Store::check.
-struct CheckedKeys {
+struct KeyFrame {
   std::vector<Segment> segments;
   Buffer keys;
   size_t floats = 0;
@@ -28,7 +27,7 @@ struct CheckedKeys {
 };
 
 struct PullRequest {
-  CheckedKeys rows;
+  KeyFrame rows;
   std::optional<SnapshotId> snapshot;
   std::optional<uint64_t> round;
   bool narrow = false;
@@ -36,7 +35,7 @@ struct PullRequest {
 
 struct PushRequest {
   struct Part {
-    CheckedKeys rows;
+    KeyFrame rows;
     Buffer gradients;
     bool read_back = false;
   };
@@ -56,6 +55,10 @@ struct PushRequest {
 
   bool is_skip() const { return tally.skipped > 0; }
 };
+
+/// Throws BadInput unless the counts add up and the tables exist. Does not look at the keys.
+KeyFrame read_keys(capnp::List<wire::Segment>::Reader segments, const Buffer& keys,
+                   const std::vector<TableSpec>& tables);
 
 /// Both throw BadInput for a request that is wrong in itself.
 PullRequest read_pull(wire::Pull::Reader in, const net::Message& message, const Store& store);

@@ -42,10 +42,24 @@ void Round::add(PushRequest push) {
   pushes_.emplace(slot.lane, std::move(push));
 }
 
-void Round::average(const std::vector<TableSpec>& tables, Mean& mean) const {
-  mean.segments.clear();
-  mean.keys.clear();
-  mean.gradients.clear();
+Change Round::average(const std::vector<TableSpec>& tables, BufferPool& pool) const {
+  const PushRequest& first = pushes_.begin()->second;
+  Change change{.kind = Change::Kind::kHold, .rate = first.rate, .round = first.round.value().number};
+  size_t most_keys = 0;
+  size_t most_floats = 0;
+  for (const auto& [lane, push] : pushes_) {
+    change.batches.emplace_back(push.split, push.tally);
+    for (const PushRequest::Part& part : push.parts) {
+      most_keys += part.rows.list().keys.size();
+      most_floats += part.rows.floats;
+    }
+  }
+
+  const Buffer keys = pool.take(most_keys * sizeof(Key));
+  const Buffer gradients = pool.take(most_floats * sizeof(float));
+  float* const sums = gradients.as<float>().data();
+  KeyFrame mean;
+  size_t count = 0;
   absl::flat_hash_map<Key, size_t> offsets;
   for (const auto& [table, lanes] : rows_by_table(pushes_, tables)) {
     const size_t dim = tables[table].dim;
@@ -53,12 +67,12 @@ void Round::average(const std::vector<TableSpec>& tables, Mean& mean) const {
     for (const Rows& rows : lanes) {
       const float* row = rows.gradients;
       for (const Key key : rows.keys) {
-        const auto [entry, is_new] = offsets.try_emplace(key, mean.gradients.size());
+        const auto [entry, is_new] = offsets.try_emplace(key, mean.floats);
         if (is_new) {
-          mean.keys.push_back(key);
-          mean.gradients.insert(mean.gradients.end(), row, row + dim);
+          keys.as<Key>()[count++] = key;
+          std::copy_n(row, dim, sums + std::exchange(mean.floats, mean.floats + dim));
         } else {
-          for (size_t i = 0; i < dim; ++i) mean.gradients[entry->second + i] += row[i];
+          for (size_t i = 0; i < dim; ++i) sums[entry->second + i] += row[i];
         }
         row += dim;
       }
@@ -66,7 +80,10 @@ void Round::average(const std::vector<TableSpec>& tables, Mean& mean) const {
     mean.segments.push_back({table, static_cast<uint32_t>(offsets.size())});
   }
   const float share = 1.0F / static_cast<float>(lanes_);
-  for (float& gradient : mean.gradients) gradient *= share;
+  for (size_t i = 0; i < mean.floats; ++i) sums[i] *= share;
+  mean.keys = keys.first(count * sizeof(Key));
+  change.parts.push_back({mean, gradients.first(mean.floats * sizeof(float))});
+  return change;
 }
 
 }  // namespace cistern::ps

@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "ps/server/request.h"
+#include "ps/server/change.h"
 
 namespace cistern::ps {
 
@@ -16,16 +16,9 @@ class Round {
   void add(PushRequest push);
 
   bool is_whole() const { return !pushes_.empty() && pushes_.size() == lanes_; }
-  const std::map<uint32_t, PushRequest>& pushes() const { return pushes_; }
 
-  /// The mean gradient, summed in the order of the lanes.
-  struct Mean {
-    std::vector<Segment> segments;
-    std::vector<Key> keys;
-    std::vector<float> gradients;
-  };
-  /// Reuses the memory of `mean`.
-  void average(const std::vector<TableSpec>& tables, Mean& mean) const;
+  /// The mean gradient, summed in the order of the lanes, as a change to hold. Its shards are left to the caller.
+  Change average(const std::vector<TableSpec>& tables, BufferPool& pool) const;
 
  private:
   uint32_t lanes_ = 0;

@@ -1,77 +1,70 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 
-#include "ps/server/holdings.h"
-#include "ps/server/waiting_room.h"
+#include "ps/server/front_desk.h"
+#include "ps/server/intake.h"
 
 namespace cistern::ps {
 
 struct ServerOptions {
-  std::string address;  ///< The name under which the shard map lists this server.
   size_t workers = 1;
   std::string data_dir;
   std::function<void()> wake;  ///< Has `advance` called soon; safe from any thread.
   /// Takes the server's condition. `urgent`: the coordinator is waiting to hear it.
-  std::function<void(ServerReport report, bool urgent)> publish;
+  std::function<void(const ServerReport& report, bool urgent)> publish;
 };
 
-/// A server's protocol logic: answers pulls and pushes and follows the coordinator's orders.
+/// A server's protocol logic: follows the coordinator's orders, and hands each message to the part that it is for.
 class Server : public net::Machine {
  public:
-  Server(net::Outbox& outbox, ServerOptions options);
+  Server(net::Outbox& outbox, ServerOptions options) : outbox_(outbox), options_(std::move(options)) {}
 
   /// Throws Error if the store fails; so does `advance`.
-  void obey(const Directive& directive);
+  void obey(const Directive& directive, Time now);
 
   void receive(const net::Peer& peer, const net::Message& message, Time now) override;
   Time advance(Time now) override;
 
  private:
-  using Status = wire::Reply::Status;
-  struct HeldPull {
-    Caller caller;
-    PullRequest pull;
+  /// All that is thrown away when the job goes back to a checkpoint.
+  struct Incarnation {
+    Incarnation(net::Outbox& outbox, StoreOptions options, const View& view)
+        : holdings(std::move(options), view),
+          pins(holdings),
+          replicator(outbox, holdings, view.incarnation << 48),
+          intake(outbox, holdings),
+          desk(outbox, holdings, replicator, pins) {}
+
+    Holdings holdings;
+    Pins pins;
+    Replicator replicator;
+    Intake intake;
+    FrontDesk desk;
   };
 
-  void open_holdings();
-  void serve(const Caller& caller, const net::Header& header, const net::Message& message);
-  /// Replies and returns false unless the request was made under the view that is in force here.
-  bool admit(const Caller& caller, wire::Stamp::Reader stamp);
-  void admit_to_waiting_room(Waiting waiting);
-  void serve_those_ready();
-  void serve_pull(const Caller& caller, PullRequest pull);
-  void serve_push(const Caller& caller, PushRequest push);
-  void gather(const Caller& caller, PushRequest push);
-  void apply_round();
-
-  void answer_pull(const Caller& caller, const PullRequest& pull);
-  void acknowledge(const Caller& caller, const PushRequest* push, bool repeat, uint64_t staleness = 0);
-  void reply(const Caller& caller, Status status, const std::string& text = "");
-  void note_progress(bool ends_lease);
+  void begin_incarnation(const Duties& duties);
+  void follow(const ServerOrders& orders, bool new_map, Time now);
+  void route(const net::Peer& peer, const net::Header& header, const net::Message& message, Time now);
+  /// Replies and returns false unless the request was made under a view that this server can serve.
+  bool admit(const Caller& caller, wire::Stamp::Reader stamp, bool needs_this_map);
+  void report(Time now);
 
   net::Outbox& outbox_;
   const ServerOptions options_;
   std::shared_ptr<const View> view_ = std::make_shared<const View>();
   ServerOrders orders_;
-  std::optional<Holdings> holdings_;
-  WaitingRoom waiting_room_;
-  bool uses_disk_ = false;
-  BufferPool pool_;
+  std::optional<Incarnation> state_;
   std::exception_ptr failure_;  ///< Of the store, kept for `advance` to throw.
 
-  std::map<SplitId, uint64_t> fences_;  ///< The highest lease seen for each open split.
-  Round round_;                         ///< The next one to apply.
-  std::vector<Caller> round_callers_;   ///< Not yet acknowledged.
-  uint64_t rounds_committed_ = 0;
-  std::vector<HeldPull> held_pulls_;
-
-  uint64_t keys_served_ = 0;
+  ServerReport published_;
   bool urgent_ = false;
+  bool report_waits_ = false;  ///< For the backups.
   Time next_report_;
+  Time frozen_since_;
+  Duration longest_hold_{};
 };
 
 }  // namespace cistern::ps

@@ -33,11 +33,10 @@ class ServerService::State : private Member {
   explicit State(const ServerServiceOptions& options)
       : folder_(options.data_dir),
         identity_(listen(loop_, options)),
-        server_(loop_, {.address = identity_.address,
-                        .workers = options.workers,
+        server_(loop_, {.workers = options.workers,
                         .data_dir = folder_ / "store",
                         .wake = [this] { loop_.wake(); },
-                        .publish = [this](ServerReport report, bool urgent) { publish(std::move(report), urgent); }}),
+                        .publish = [this](const ServerReport& report, bool urgent) { publish(report, urgent); }}),
         link_(options.coordinator, identity_, *this) {}
 
   void run() {
@@ -63,17 +62,17 @@ class ServerService::State : private Member {
     // Only the latest directive matters, so a busy server has at most one waiting.
     const std::lock_guard lock(mutex_);
     if (std::exchange(waiting_, directive)) return;
-    loop_.post([this](Time) {
+    loop_.post([this](Time now) {
       std::unique_lock lock(mutex_);
       const Directive latest = std::exchange(waiting_, std::nullopt).value();
       lock.unlock();
-      server_.obey(latest);
+      server_.obey(latest, now);
     });
   }
 
-  void publish(ServerReport report, bool urgent) {
+  void publish(const ServerReport& report, bool urgent) {
     const std::lock_guard lock(mutex_);
-    report_ = std::move(report);
+    report_ = report;
     if (urgent) link_.report_now();
   }
 

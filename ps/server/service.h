@@ -22,8 +22,8 @@ class ServerService {
 
   /// Serves on the calling thread until the job ends or it has drained. Throws Error if the job or this server failed.
   void run();
-  /// Ends `run` without losing state: if this server holds shards, the job stops after a checkpoint. Safe from any
-  /// thread.
+  /// Ends `run` without losing state: its shards move to other servers, or, if there are none, the job stops after
+  /// a checkpoint. Safe from any thread.
   void drain();
 
  private:

@@ -19,16 +19,14 @@ void WaitingRoom::add(Waiting waiting, Store& store) {
   waiting_.push_back(std::move(waiting));
 }
 
-std::optional<Waiting> WaitingRoom::take_ready(Store& store) {
-  if (waiting_.empty()) return std::nullopt;
-  const std::string pressure = store.pressure();
+std::optional<Waiting> WaitingRoom::take_ready(Store& store, const std::string& obstacle) {
   std::set<SplitId> blocked;
   for (auto each = waiting_.begin(); each != waiting_.end(); ++each) {
     bool ready =
         std::all_of(each->tickets.begin(), each->tickets.end(), [&](Ticket ticket) { return store.ready(ticket); });
     if (auto* push = std::get_if<PushRequest>(&each->request)) {
-      if (!pressure.empty()) push->delay = pressure;
-      ready = ready && pressure.empty() && !blocked.contains(push->split);
+      if (!obstacle.empty()) push->delay = obstacle;
+      ready = ready && obstacle.empty() && !blocked.contains(push->split);
       if (!ready) blocked.insert(push->split);
     }
     if (!ready) continue;

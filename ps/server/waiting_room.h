@@ -27,8 +27,12 @@ class WaitingRoom {
   /// Starts loading its rows. A snapshot that it names must be pinned.
   void add(Waiting waiting, Store& store);
 
-  /// The oldest request that the store can serve without waiting.
-  std::optional<Waiting> take_ready(Store& store);
+  /// The oldest request that the store can serve without waiting. No push is taken unless `obstacle` is "";
+  /// one that meets it notes it as its delay.
+  std::optional<Waiting> take_ready(Store& store, const std::string& obstacle);
+
+  bool is_empty() const { return waiting_.empty(); }
+  void clear() { waiting_.clear(); }
 
  private:
   std::list<Waiting> waiting_;

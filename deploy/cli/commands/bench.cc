@@ -44,9 +44,10 @@ int bench(const Arguments& arguments) {
   if (arguments.mode == "sp" && devices.cuda_indices.size() > 1) devices.cuda_indices.resize(1);
   const TemporaryFolder folder;
   Launch launch = prepare(arguments, folder);
+  staff(launch, devices);
   const Job& job = launch.job;
 
-  const LaunchOutcome outcome = run_locally(launch, {.roles = staff(launch, devices), .timeout = timeout});
+  const LaunchOutcome outcome = run_locally(launch, {.gpus = devices.cuda_indices, .timeout = timeout});
   throw_if_failed(outcome);
   if (outcome.exit_status != 0) return outcome.exit_status;
   const auto summary = nlohmann::ordered_json::parse(outcome.summary);

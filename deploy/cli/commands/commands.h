@@ -31,6 +31,7 @@ struct Arguments {
   std::string advertise;
   std::string data_dir;
   std::optional<uint32_t> servers;
+  std::optional<uint32_t> trainers;
   std::string member_timeout = "10s";
   bool launched = false;  ///< By the launcher or an evaluator, which then talks to it through descriptors.
 
@@ -47,6 +48,7 @@ int doctor(const Arguments& arguments);
 int evaluate(const Arguments& arguments);
 int predict(const Arguments& arguments);
 int bench(const Arguments& arguments);
+int scale(const Arguments& arguments);
 int status(const Arguments& arguments);
 int list_checkpoints(const Arguments& arguments);
 int verify_checkpoints(const Arguments& arguments);

@@ -32,6 +32,10 @@ std::string status_of_folder(const std::string& folder) {
   throw Error("the job in {} was killed before it could write its summary; go on with --resume", folder);
 }
 
+bool is_address(const std::string& target) {
+  return !fs::is_directory(target) && target.find(':') != std::string::npos;
+}
+
 }  // namespace
 
 std::string ask_status(const std::string& address) {
@@ -42,9 +46,25 @@ std::string ask_status(const std::string& address) {
 
 int status(const Arguments& arguments) {
   const std::string& target = arguments.target;
-  const bool is_address = !fs::is_directory(target) && target.find(':') != std::string::npos;
-  const StatusText text(is_address ? ask_status(target) : status_of_folder(target));
+  const StatusText text(is_address(target) ? ask_status(target) : status_of_folder(target));
   print_result(arguments.json ? text.as_status() + "\n" : text.report());
+  return 0;
+}
+
+int scale(const Arguments& arguments) {
+  if (!arguments.trainers && !arguments.servers && !arguments.evaluators)
+    throw BadInput("give --trainers, --servers or --evaluators");
+  std::string address = arguments.target;
+  if (!is_address(address)) {
+    if (!is_running(address) || !fs::exists(address + kAddressFile)) throw BadInput("no job is running in {}", address);
+    address = read_file(address + kAddressFile, kKiB);
+  }
+  net::Draft draft(1);
+  auto wanted = draft->initScale();
+  if (arguments.trainers) wanted.setTrainers(static_cast<int32_t>(*arguments.trainers));
+  if (arguments.servers) wanted.setServers(static_cast<int32_t>(*arguments.servers));
+  if (arguments.evaluators) wanted.setEvaluators(static_cast<int32_t>(*arguments.evaluators));
+  print_result(net::ask(net::Address::parse(address).text(), draft.finish(), kStatusPatience));
   return 0;
 }
 

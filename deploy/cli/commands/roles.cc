@@ -13,6 +13,7 @@
 #include "deploy/cli/run_folder.h"
 #include "deploy/cli/signals.h"
 #include "evaluator/evaluator.h"
+#include "ps/coordinator/folder_recorder.h"
 #include "ps/coordinator/service.h"
 #include "ps/server/service.h"
 #include "trainer/pipeline/crew.h"
@@ -58,7 +59,8 @@ std::pair<Launch, Descriptor> prepare_alone(const Arguments& arguments) {
   if (cluster.servers > cluster.shards)
     throw BadInput("{} shards cannot be spread over {} servers", cluster.shards, cluster.servers);
   write_all(STDERR_FILENO, overview);
-  Descriptor lock = open_run_folder(run, launch, describe_run(arguments, launch.job) + overview);
+  Descriptor lock = run.resume ? take_over_run_folder(run.out, launch) : Descriptor();
+  if (!lock) lock = open_run_folder(run, launch, describe_run(arguments, launch.job) + overview);
   log::copy_to(launch.run_folder + "/train.log");
   return {std::move(launch), std::move(lock)};
 }
@@ -71,7 +73,8 @@ int coordinator(const Arguments& arguments) {
   net::Address::parse(arguments.listen);
   const auto [launch, lock] =
       arguments.launched ? std::pair(read_launch(kLaunchDescriptor), Descriptor()) : prepare_alone(arguments);
-  ps::Charter charter = make_charter(launch);
+  ps::Charter charter = make_charter(launch, ps::find_memo(launch.run_folder));
+  charter.is_launched = arguments.launched;
   charter.member_timeout = member_timeout;
   ps::CoordinatorServiceOptions options{arguments.listen, launch.run_folder};
   if (arguments.launched) options.watch = tell_launcher;

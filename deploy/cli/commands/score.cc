@@ -34,14 +34,15 @@ int evaluate(const Arguments& arguments) {
                 .saves = false};
   if (launch.job.data.eval.empty()) throw BadInput("the job has no data.eval; name the data with --data");
   ClusterConfig& cluster = launch.job.cluster;
+  cluster.replicas = 1;
   if (arguments.evaluators || cluster.evaluators == 0) cluster.evaluators = arguments.evaluators;
   const nn::DeviceChoice devices = nn::choose_devices(arguments.devices);
   plan(launch);
-  const std::vector<Placement> roles = staff(launch, devices);
+  staff(launch, devices);
 
   const TemporaryFolder folder;
   launch.run_folder = folder.path();
-  const LaunchOutcome outcome = run_locally(launch, {.roles = roles, .shows_progress = false});
+  const LaunchOutcome outcome = run_locally(launch, {.gpus = devices.cuda_indices, .shows_progress = false});
   throw_if_failed(outcome);
   if (outcome.exit_status == 0) print_result(StatusText(outcome.summary).part("eval") + "\n");
   return outcome.exit_status;

@@ -40,14 +40,13 @@ Duration duration_of(const std::string& option, const std::string& text) {
   return *duration;
 }
 
-std::vector<Placement> staff(Launch& launch, const nn::DeviceChoice& devices) {
+void staff(Launch& launch, const nn::DeviceChoice& devices) {
   const Job& job = launch.job;
   const bool trains = launch.purpose == ps::Charter::Purpose::kTrain;
   launch.trainers = trains ? count_trainers(job.cluster, devices.cuda_indices) : 0;
   launch.evaluators = count_evaluators(job, devices.cuda_indices);
   if (trains && !devices.cuda_indices.empty()) nn::check_gpu_job(job, devices.cuda_indices);
   if (launch.evaluators == 0) launch.eval_splits.clear();
-  return place_roles(job.cluster, launch.trainers, launch.evaluators, devices.cuda_indices, available_cores());
 }
 
 void throw_if_failed(const LaunchOutcome& outcome, const std::string& advice) {

@@ -12,13 +12,13 @@ int train(const Arguments& arguments) {
   check_run_folder(run);
   const nn::DeviceChoice devices = nn::choose_devices(arguments.devices);
   std::string overview = plan(launch);
-  const std::vector<Placement> roles = staff(launch, devices);
+  staff(launch, devices);
   overview += fmt::format("devices: {}\nservers: {}, trainers: {}, evaluators: {}\n", devices.description,
                           launch.job.cluster.servers, launch.trainers, launch.evaluators);
   write_all(STDERR_FILENO, overview);
 
   const Descriptor lock = open_run_folder(run, launch, describe_run(arguments, launch.job) + overview);
-  const LaunchOutcome outcome = run_locally(launch, {.roles = roles, .folder_lock = lock.number()});
+  const LaunchOutcome outcome = run_locally(launch, {.gpus = devices.cuda_indices, .folder_lock = lock.number()});
   throw_if_failed(outcome, fmt::format("\nthe log is {}/train.log", launch.run_folder));
   const StatusText summary(outcome.summary);
   print_result(summary.outcome() + fmt::format("run folder: {}\n", launch.run_folder));

@@ -202,7 +202,7 @@ TEST(Job, RefusesWrongValues) {
       {"evaluation: {metrics: []}", "evaluation.metrics must name a metric"},
       {"checkpoint: {every: soon}", "checkpoint.every must be a time"},
       {"cluster: {trainers: all}", "cluster.trainers must be a whole number from 1 to 65536, not 'all'; it may also"},
-      {"cluster: {replicas: 2}", "cluster.replicas above 1 is not yet supported"},
+      {"cluster: {replicas: 2}", "cluster.replicas is 2, and each copy needs a server of its own"},
       {"cluster: {servers: 65}", "cluster.servers is 65, more than the 64 shards"},
       {"tables: {t: {columns: [aa]}}", "tables.t.columns names 'aa', which is not in data.sparse"},
       {"tables: {t: {columns: []}}", "tables.t.columns must name a column"},

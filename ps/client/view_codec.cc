@@ -1,0 +1,59 @@
+#include "ps/client/view_codec.h"
+
+#include "common/job/table_codec.h"
+#include "ps/client/wire_lists.h"
+
+namespace cistern::ps {
+
+void encode(const View& view, wire::View::Builder out) {
+  out.setVersion(view.version);
+  out.setIncarnation(view.incarnation);
+  out.setEpoch(view.epoch);
+  out.setSeed(view.seed);
+  write_values(view.servers, out.initServers(view.servers.size()));
+  write_values(view.owners, out.initOwners(view.owners.size()));
+  write_list(view.tables, out.initTables(view.tables.size()),
+             [](const TableSpec& spec, auto element) { cistern::encode(spec, element); });
+  out.setJob(view.job);
+  out.setServerMemory(view.server_memory);
+  out.setDirectIo(view.direct_io);
+  out.setRestoreFrom(view.restore_from);
+  out.setRestoredTables(view.restored_tables);
+  out.setRestoreProgress(view.restore_progress);
+}
+
+View decode(wire::View::Reader in) {
+  View view{.version = in.getVersion(),
+            .incarnation = in.getIncarnation(),
+            .epoch = in.getEpoch(),
+            .seed = in.getSeed(),
+            .servers = read_values<std::string>(in.getServers()),
+            .owners = read_values<uint32_t>(in.getOwners()),
+            .tables = read_list(in.getTables(), [](auto table) { return cistern::decode(table); }),
+            .job = in.getJob(),
+            .server_memory = in.getServerMemory(),
+            .direct_io = in.getDirectIo(),
+            .restore_from = in.getRestoreFrom(),
+            .restore_progress = in.getRestoreProgress(),
+            .restored_tables = in.getRestoredTables()};
+  for (const uint32_t owner : view.owners) {
+    if (owner >= view.servers.size()) throw Error("its shard map names server {} of {}", owner, view.servers.size());
+  }
+  return view;
+}
+
+void encode(const Duties::Replica& replica, wire::Duties::Replica::Builder out) {
+  out.setShard(replica.shard);
+  out.setCopy(replica.copy);
+  out.setInherited(replica.inherited);
+}
+
+Duties::Replica decode(wire::Duties::Replica::Reader in) { return {in.getShard(), in.getCopy(), in.getInherited()}; }
+
+void encode(const View& view, wire::Stamp::Builder out) {
+  out.setIncarnation(view.incarnation);
+  out.setEpoch(view.epoch);
+  out.setViewVersion(view.version);
+}
+
+}  // namespace cistern::ps

@@ -1,0 +1,114 @@
+#include <algorithm>
+
+#include "common/base/log.h"
+#include "ps/coordinator/coordinator.h"
+
+namespace cistern::ps {
+
+void Coordinator::lose_server(const Seat& seat, const std::string& news) {
+  if (phase_ >= Phase::kDisbanding || !layout_.whereabouts().sites.contains(seat.token())) return;
+  const size_t led = layout_.duties_of(seat.token()).leads.size();
+  if (!layout_.remove(seat.token())) return go_back(news);
+  if (led == 0) return;
+  ++setbacks_.failovers;
+  log::warning("the backups of its {} shards take over", led);
+}
+
+void Coordinator::go_back(const std::string& news) {
+  setbacks_in_a_row_ = step_ > furthest_setback_ ? 1 : setbacks_in_a_row_ + 1;
+  furthest_setback_ = std::max(furthest_setback_, step_);
+  if (!stop_reason_.empty())
+    return fail(news + " before the last checkpoint was written; --resume goes on from the one before");
+  if (setbacks_in_a_row_ > charter_.max_rollbacks_in_a_row) {
+    return fail(fmt::format("{}, and the job has gone back {} times without getting past step {}", news,
+                            setbacks_in_a_row_ - 1, furthest_setback_));
+  }
+  course_.reset();
+  gate_.open_until(0);
+  phase_ = Phase::kGathering;
+  try {
+    snapshots_.abandon("a server was lost");
+    const std::optional<Recorder::Restart> restart = recorder_.go_back();
+    catalog_.go_back(restart ? restart->folder : "", restart ? restart->tables : 0);
+    progress_ = restart ? restart->progress : charter_.progress.value_or(Ledger());
+    snapshots_.go_back(restart ? restart->best : std::nullopt, restart ? restart->folder : "");
+    const uint64_t step = progress_.total().batches;
+    const uint64_t lost = step_ - std::min(step_, step);
+    log::warning("it held shards that had no backup, so the job goes back {} steps, from step {} to {}", lost, step_,
+                 restart ? fmt::format("its checkpoint of step {}", step) : "its start");
+    ++setbacks_.rollbacks;
+    setbacks_.steps_repeated += lost;
+    step_ = step;
+  } catch (const Error& error) {
+    fail(fmt::format("{}, and the job cannot go back: {}", news, error.what()));
+  }
+}
+
+void Coordinator::move_shards() {
+  layout_.advance();
+  if (!layout_.is_frozen() && snapshots_.is_empty() && stop_reason_.empty() && layout_.can_hand_over())
+    layout_.freeze();
+
+  const size_t before = std::exchange(moves_left_, layout_.moves_left());
+  if (before == 0 && moves_left_ > 0) log::info("{} copies of shards are to be made or handed over", moves_left_);
+  if (before > 0 && moves_left_ == 0) {
+    log::info("all shards are in place");
+    if (layout_.is_short_of_servers())
+      log::warning("there are too few servers for {} copies of each shard", charter_.cluster.replicas);
+  }
+
+  bool some_stay = false;
+  for (const auto& [server, site] : layout_.whereabouts().sites) {
+    some_stay = some_stay || !site.retiring;
+    if (site.retiring && !layout_.holds_any(server)) roster_.find(server)->dismiss(Ending::kDone);
+  }
+  if (!some_stay) stop("the last server was told to stop");
+}
+
+void Coordinator::commit_layout() {
+  if (std::exchange(mapped_version_, layout_.leaders_version()) != layout_.leaders_version()) {
+    catalog_.map_shards(layout_);
+    if (snapshots_.abandon("a server was lost") && course_) course_->timetable.owe_checkpoint();
+    if (course_) course_->final_pinned = false;
+  }
+  const std::pair current(layout_.revision(), catalog_.view()->version);
+  if (current == saved_) return;
+  recorder_.keep_memo({generation_, charter_.data_fingerprint, *catalog_.view(), layout_.whereabouts()});
+  saved_ = current;
+}
+
+void Coordinator::direct_servers() {
+  ServerOrders orders;
+  gate_.write(orders);
+  if (course_) {
+    // Shards must agree on what is closed when they pin, or their ledgers could not be compared after a restore.
+    if (!snapshots_.is_pinning()) course_->announced_closed = course_->training.book().closed();
+    orders.closed = course_->announced_closed;
+    orders.report_at_step =
+        std::min({course_->timetable.next_step_after(step_), meter_.awaited_step(), course_->training.awaited_step()});
+  }
+  const std::vector<const ServerReport*> reports = server_reports();
+  if (!reports.empty())
+    orders.rounds_committed = std::ranges::min(reports, {}, &ServerReport::rounds_held)->rounds_held;
+
+  const std::vector<ServerId>& leaders = layout_.leaders();
+  for (const auto& [server, site] : layout_.whereabouts().sites) {
+    ServerOrders& wanted = roster_.find(server)->wanted.server = orders;
+    wanted.duties = layout_.duties_of(server);
+    if (!wanted.duties.leads.empty())
+      wanted.pins = snapshots_.orders_for(std::ranges::lower_bound(leaders, server) - leaders.begin());
+  }
+}
+
+std::vector<const ServerReport*> Coordinator::server_reports() {
+  std::vector<const ServerReport*> reports;
+  for (const ServerId leader : layout_.leaders()) {
+    const Seat* seat = roster_.find(leader);
+    if (seat == nullptr || !seat->last.server.ready || seat->last.server.duties_version < layout_.leaders_version())
+      return {};
+    reports.push_back(&seat->last.server);
+  }
+  return reports;
+}
+
+}  // namespace cistern::ps

@@ -1,0 +1,49 @@
+#include "ps/coordinator/timetable.h"
+
+namespace cistern::ps {
+namespace {
+
+uint64_t period_of_evaluations(const Charter& charter, uint64_t total_steps) {
+  if (charter.purpose != Charter::Purpose::kTrain || charter.eval_splits.empty()) return 0;
+  return charter.evaluation.every_steps.value_or(divide_up(total_steps, 10));
+}
+
+}  // namespace
+
+Timetable::Timetable(const Charter& charter, Snapshots& snapshots, Gate& gate, uint64_t total_steps, uint64_t step,
+                     Time now)
+    : charter_(charter),
+      snapshots_(snapshots),
+      gate_(gate),
+      evaluation_period_(period_of_evaluations(charter, total_steps)),
+      evaluations_(evaluation_period_, step),
+      checkpoints_(charter.saves ? charter.checkpoint.every_steps : 0, step),
+      last_checkpoint_(now) {}
+
+void Timetable::advance(std::span<const ServerReport* const> servers, uint64_t step, Obstacles obstacles, Time now) {
+  if (!snapshots_.has_room()) obstacles.to_pinning = "checkpoints are still being written";
+  if (snapshots_.is_evaluating()) obstacles.to_evaluating = "the evaluators are still busy with an earlier step";
+  const char* obstacle = obstacles.to_evaluating != nullptr ? obstacles.to_evaluating : obstacles.to_pinning;
+  if (evaluations_.is_due(step) && obstacle != nullptr) {
+    snapshots_.skip_evaluation(step, obstacle);
+    evaluations_.served(step);
+  }
+  const bool evaluate = evaluations_.is_due(step);
+  const Duration period = charter_.checkpoint.every;
+  const bool by_time = charter_.saves && period != Duration() && now - last_checkpoint_ >= period;
+  const bool keep = (checkpoints_.is_due(step) || by_time || owes_checkpoint_) && obstacles.to_pinning == nullptr;
+
+  if (evaluate || keep) {
+    if (!gate_.hold(servers)) return;
+    snapshots_.pin(evaluate, keep);
+  }
+  if (evaluate) evaluations_.served(step);
+  if (keep) {
+    checkpoints_.served(step);
+    last_checkpoint_ = now;
+    owes_checkpoint_ = false;
+  }
+  gate_.open_until(next_step_after(step));
+}
+
+}  // namespace cistern::ps

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <span>
+
+#include "ps/coordinator/lease_book.h"
+#include "ps/coordinator/roster.h"
+
+namespace cistern::ps {
+
+/// Tells the trainers what to work on, from one starting point until the job ends or goes back.
+class Training {
+ public:
+  /// `charter` must outlive it, and so must `leases`, the number of the last lease.
+  Training(const Charter& charter, const Ledger& progress, uint64_t& leases)
+      : charter_(charter), book_(charter, progress, leases) {}
+
+  LeaseBook& book() { return book_; }
+
+  /// Grants and moves leases, and sets each trainer's orders.
+  void direct(std::span<Seat* const> trainers, uint64_t step, Time now);
+  /// The step at which `direct` would let more run at once.
+  uint64_t awaited_step() const { return awaited_step_; }
+
+ private:
+  /// Gives an idle trainer a lease of one that would take longer over it.
+  void relieve(Seat& idle, std::span<Seat* const> trainers, Time now);
+
+  const Charter& charter_;
+  LeaseBook book_;
+  uint64_t awaited_step_ = kNever;
+};
+
+}  // namespace cistern::ps
