@@ -90,6 +90,7 @@ void check_cluster(const ClusterConfig& cluster, const Value& given) {
     given.place_of("replicas")
         .fail("is {}, and each copy needs a server of its own; raise cluster.servers", cluster.replicas);
   }
+  if (cluster.member_timeout < std::chrono::seconds(1)) given.place_of("member_timeout").fail("must be at least 1s");
   if (cluster.servers > cluster.shards) {
     given.place_of("servers").fail("is {}, more than the {} shards; raise cluster.shards", cluster.servers,
                                    cluster.shards);

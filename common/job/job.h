@@ -111,6 +111,7 @@ struct ClusterConfig {
   uint32_t shards = 64;
   uint64_t server_memory = 4 * kGiB;
   bool direct_io = false;
+  Duration member_timeout = std::chrono::seconds(10);
 };
 
 struct Job {

@@ -172,6 +172,7 @@ void describe_cluster(Section& in, ClusterConfig& cluster) {
   in.key("shards", cluster.shards, count(1, kMaxShards));
   in.key("server_memory", cluster.server_memory, bytes());
   in.key("direct_io", cluster.direct_io, boolean());
+  in.key("member_timeout", cluster.member_timeout, duration());
 }
 
 void collect_keys(const Value& map, const std::string& prefix, std::vector<std::string>& keys) {

@@ -120,7 +120,8 @@ ps::Charter make_charter(const Launch& launch, std::optional<ps::Memo> memo) {
       .memo = std::move(memo),
       .identity = identity,
       .awaited_trainers = launch.trainers,
-      .awaited_evaluators = launch.evaluators};
+      .awaited_evaluators = launch.evaluators,
+      .member_timeout = job.cluster.member_timeout};
   if (launch.purpose != Purpose::kServe) {
     charter.job_text = to_yaml(job);
     const nn::ModelPlan model = nn::plan_model(job);

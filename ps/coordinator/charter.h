@@ -61,7 +61,7 @@ struct Charter {
   uint32_t max_rollbacks_in_a_row = 3;
   uint32_t awaited_trainers = 0;  ///< Work starts only when so many are ready.
   uint32_t awaited_evaluators = 0;
-  /// For a silent member. A server gets a fifth of it if its shards have backups, and three times as long if not.
+  /// For a silent member. A server gets at most 2 s if its shards have backups, and three times as long if not.
   Duration member_timeout = std::chrono::seconds(10);
 };
 

@@ -206,9 +206,10 @@ void Coordinator::run(Time now) {
 
 void Coordinator::finish(Time now) {
   const bool stopped = !stop_reason_.empty();
-  // Unless the job is stopped, the trainers stay, in case it has to go back.
+  // The trainers stay for as long as the job might go back to an earlier step.
+  const bool needs_trainers = !stopped && snapshots_.saved_step() != step_;
   for (Seat* seat : roster_.present()) {
-    if (stopped && seat->role() == Role::kTrainer) seat->dismiss(Ending::kDone);
+    if (!needs_trainers && seat->role() == Role::kTrainer) seat->dismiss(Ending::kDone);
   }
   if (trainers_have_paused()) record_training(true, now);
 

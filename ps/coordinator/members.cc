@@ -10,7 +10,7 @@ namespace {
 using Presence = Seat::Presence;
 
 // A server that others can stand in for is given up soon; one whose loss costs training gets a long time.
-constexpr int kCoveredServerTimeoutDivisor = 5;
+constexpr Duration kCoveredServerTimeout = std::chrono::seconds(2);
 constexpr int kServerTimeoutFactor = 3;
 
 constexpr size_t kMembersServedAtOnce = 32;
@@ -99,11 +99,11 @@ void Coordinator::expire_members(Time now) {
     seat->heard = std::min(seat->heard + lost, now);
     seat->progressed = std::min(seat->progressed + lost, now);
     Duration timeout = charter_.member_timeout;
-    if (now - seat->heard <= timeout / kCoveredServerTimeoutDivisor) continue;
+    if (now - seat->heard <= std::min(timeout, kCoveredServerTimeout)) continue;
     if (layout_.whereabouts().sites.contains(seat->token())) {
       const bool covered =
           layout_.holds_any(seat->token()) && layout_.is_covered(seat->token()) && seat->last.sequence != 0;
-      timeout = covered ? timeout / kCoveredServerTimeoutDivisor : timeout * kServerTimeoutFactor;
+      timeout = covered ? std::min(timeout, kCoveredServerTimeout) : timeout * kServerTimeoutFactor;
     }
     if (now - seat->heard > timeout) remove(*seat, Presence::kLost, "was silent for " + format_duration(timeout));
   }

@@ -125,6 +125,7 @@ void Snapshots::commit(Snapshot& snapshot, const View& view) {
   snapshot.committed = true;
   if (!snapshot.keep) return;
   last_checkpoint_ = snapshot.folder;
+  saved_step_ = manifest.step();
   log::info("checkpoint of step {}: {}", manifest.step(), snapshot.folder);
 }
 

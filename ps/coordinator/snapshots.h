@@ -46,6 +46,8 @@ class Snapshots {
   const std::optional<EvaluationRecord>& latest() const { return latest_; }
   const std::optional<EvaluationRecord>& best() const { return best_; }
   const std::string& last_checkpoint() const { return last_checkpoint_; }
+  /// Of the last regular checkpoint that was written here; kNever if none.
+  uint64_t saved_step() const { return saved_step_; }
 
  private:
   struct Snapshot {
@@ -71,6 +73,7 @@ class Snapshots {
   std::optional<EvaluationRecord> latest_;
   std::optional<EvaluationRecord> best_;
   std::string last_checkpoint_;
+  uint64_t saved_step_ = kNever;
 };
 
 }  // namespace cistern::ps

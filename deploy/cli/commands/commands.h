@@ -32,7 +32,7 @@ struct Arguments {
   std::string data_dir;
   std::optional<uint32_t> servers;
   std::optional<uint32_t> trainers;
-  std::string member_timeout = "10s";
+  std::optional<std::string> member_timeout;
   bool launched = false;  ///< By the launcher or an evaluator, which then talks to it through descriptors.
 
   std::string mode = "sp";

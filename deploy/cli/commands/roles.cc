@@ -69,13 +69,14 @@ std::pair<Launch, Descriptor> prepare_alone(const Arguments& arguments) {
 
 int coordinator(const Arguments& arguments) {
   name_process("coordinator");
-  const Duration member_timeout = duration_of("--member-timeout", arguments.member_timeout);
+  const Duration member_timeout =
+      arguments.member_timeout ? duration_of("--member-timeout", *arguments.member_timeout) : Duration();
   net::Address::parse(arguments.listen);
   const auto [launch, lock] =
       arguments.launched ? std::pair(read_launch(kLaunchDescriptor), Descriptor()) : prepare_alone(arguments);
   ps::Charter charter = make_charter(launch, ps::find_memo(launch.run_folder));
   charter.is_launched = arguments.launched;
-  charter.member_timeout = member_timeout;
+  if (arguments.member_timeout) charter.member_timeout = member_timeout;
   ps::CoordinatorServiceOptions options{arguments.listen, launch.run_folder};
   if (arguments.launched) options.watch = tell_launcher;
   ps::CoordinatorService service(std::move(charter), options);

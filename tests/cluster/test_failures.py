@@ -1,0 +1,163 @@
+"""Members die, freeze, join and leave, and the job comes out as if nothing had happened."""
+
+import os
+import signal
+
+import pytest
+from harness import ENDLESS, roles
+
+ROWS, BATCHES = 4000, 125
+STEADY = {
+    "model.dropout": 0.2,
+    "model.batch_norm": True,
+    "evaluation.every_steps": 400,
+    "checkpoint.every_steps": 300,
+    "cluster.member_timeout": "4s",
+}
+
+
+def members(status, role, *states):
+    return [member for member in status["members"] if member["role"] == role and member["state"] in states]
+
+
+def go_on(run, steps=40):
+    """Waits until the job has trained a little more."""
+    start = run.wait_for(lambda status: status["state"] == "training", "training")["step"]
+    return run.wait_for(lambda status: status["state"] == "training" and status["step"] >= start + steps, "progress")
+
+
+def settled(run, servers):
+    """The servers, once so many hold all shards and none is on its way."""
+
+    def holds(status):
+        present = members(status, "server", "serving", "standby", "leaving", "starting")
+        serving = [server for server in present if server["state"] == "serving" and server["shards"]]
+        return status["state"] == "training" and not status["moves_left"] and len(present) == len(serving) == servers
+
+    return members(run.wait_for(holds, f"{servers} servers in place"), "server", "serving")
+
+
+def kill(run, member):
+    os.kill(member["pid"], signal.SIGKILL)
+    run.wait_for(lambda status: member["pid"] in [m["pid"] for m in members(status, member["role"], "lost")], "the loss")
+
+
+def put_through_everything(cistern, job, mode, replicas):
+    """Returns the run, stopped by SIGINT after every fault has fired."""
+    settings = STEADY | ENDLESS | roles(replicas, 1, 2) | {"train.mode": mode, "cluster.replicas": replicas}
+    run = cistern.start_training(job, settings)
+    go_on(run)
+
+    assert "3 more are being started" in cistern.run("scale", run.folder, "--trainers", 4, "--servers", 3).out
+    run.wait_for(lambda status: sum(m["batches"] > 0 for m in members(status, "trainer", "working", "idle")) == 4, "all 4")
+    servers = settled(run, 3)
+    assert sorted(server["shards"] + server["backups"] for server in servers)[0] >= 64 * replicas // 3
+
+    kill(run, members(go_on(run), "trainer", "working", "idle")[0])
+    kill(run, members(go_on(run), "evaluator", "working", "idle")[0])
+
+    sleeper = members(run.wait_for(lambda status: members(status, "trainer", "working"), "work"), "trainer", "working")[0]
+    os.kill(sleeper["pid"], signal.SIGSTOP)
+    run.wait_for(lambda status: sleeper["pid"] in [m["pid"] for m in members(status, "trainer", "lost")], "its expiry")
+    go_on(run)
+    os.kill(sleeper["pid"], signal.SIGCONT)
+
+    run.wait_for(lambda status: status["checkpoint"], "a checkpoint")
+    kill(run, settled(run, 3)[0])
+    setbacks = go_on(run)["setbacks"]
+    assert (setbacks["failovers"] > 0, setbacks["rollbacks"] > 0) == (replicas > 1, replicas == 1)
+    assert ("take over" if replicas > 1 else "so the job goes back") in run.log()
+
+    settled(run, 3)
+    os.kill(run.status()["coordinator"]["pid"], signal.SIGKILL)
+    run.wait_for(lambda status: status.get("setbacks", {}).get("coordinator_restarts") == 1, "the next coordinator")
+    assert go_on(run)["setbacks"]["rollbacks"] == 0
+
+    run.wait_for_members("trainer", 4, "working", "idle")
+    assert "1 will drain" in cistern.run("scale", run.folder, "--trainers", 2, "--servers", 2).out
+    assert [server["shards"] for server in settled(run, 2)] == [32, 32]
+    run.wait_for_members("trainer", 2, "working", "idle", "leaving")
+    go_on(run)
+    run.process.signal(signal.SIGINT)
+    return run.wait(130)
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_sync_ends_with_the_bits_of_an_undisturbed_run(cistern, job, replicas):
+    run = put_through_everything(cistern, job, "sync", replicas)
+    steps = int(run.summary()["checkpoint"].rpartition("step-")[2].partition("-")[0])
+    settings = STEADY | ENDLESS | {"train.mode": "sync", "train.max_steps": steps, "evaluation.every_steps": 0}
+    calm = cistern.train(job, settings, out="calm")
+    predictions = calm.predictions(job.parent / "train.csv")
+    assert len(set(predictions)) > 1000
+    assert run.predictions(job.parent / "train.csv") == predictions
+
+
+@pytest.mark.parametrize("replicas", [pytest.param(1, marks=pytest.mark.long), 2])
+def test_async_trains_each_example_once(cistern, job, replicas):
+    epochs = put_through_everything(cistern, job, "async", replicas).summary()["steps"] // BATCHES + 2
+    summary = cistern.train(job, STEADY | {"train.epochs": epochs}, "--resume").summary()
+    assert (summary["steps"], summary["samples"]) == (epochs * BATCHES, epochs * ROWS)
+
+
+def test_a_job_without_a_checkpoint_goes_back_to_its_start(cistern, job):
+    run = cistern.start_training(job, ENDLESS | {"evaluation.every_steps": 0})
+    kill(run, members(go_on(run), "server", "serving")[0])
+    assert go_on(run)["setbacks"]["steps_repeated"] >= 40
+    assert "to its start" in run.log()
+
+
+def test_a_job_with_no_trainer_waits_and_says_so(cistern, job):
+    run = cistern.start_training(job, ENDLESS)
+    assert go_on(run)["wanted"]["trainers"] >= 1
+    cistern.run("scale", run.folder, "--trainers", 0)
+    status = run.wait_for(lambda status: "waiting for a trainer" in status["detail"], "the complaint")
+    assert (status["limited_by"], status["wanted"]["trainers"]) == ("trainers", 1)
+    cistern.run("scale", run.folder, "--trainers", 1)
+    go_on(run)
+
+
+def test_scale_refuses_what_cannot_be(cistern, job, trained):
+    assert "no job is running" in cistern.run("scale", trained.folder, "--trainers", 2, expect=2).err
+    run = cistern.start_training(job, ENDLESS | {"cluster.servers": 2, "cluster.replicas": 2})
+    go_on(run)
+    assert "--trainers" in cistern.run("scale", run.folder, expect=2).err
+    for servers in (1, 65):
+        assert "2 to 64 servers" in cistern.run("scale", run.folder, "--servers", servers, expect=2).err
+    go_on(run)
+
+
+def test_an_idle_trainer_takes_a_stragglers_last_batches(cistern, job):
+    # The straggler is never given up, so only the move of its lease can end the job.
+    run = cistern.start_coordinator(job, "--set", "train.epochs=40", "--set", "cluster.member_timeout=1h")
+    for role in ("server", "evaluator"):
+        cistern.start_member(role, run.address())
+    straggler = cistern.start_member("trainer", run.address())
+    run.wait_for_step(1)
+    straggler.signal(signal.SIGSTOP)
+    assert run.status()["step"] < 39 * BATCHES
+    cistern.start_member("trainer", run.address())
+    assert run.wait().summary()["samples"] == 40 * ROWS
+    assert "which is idle" in run.log()
+
+
+def test_roles_started_by_hand_outlive_their_coordinator_and_a_server(cistern, job):
+    settings = ["--set", "train.epochs=0", "--set", f"train.max_steps={10**9}"]
+    first = cistern.start_coordinator(job, *settings)
+    address = first.address()
+    old, trainer = (cistern.start_member(role, address) for role in ("server", "trainer"))
+    step = go_on(first)["step"]
+    assert "1 more must be started" in cistern.run("scale", address, "--servers", 2).out
+
+    first.process.signal(signal.SIGKILL)
+    first.wait(-signal.SIGKILL)
+    run = cistern.start_coordinator(job, *settings, "--resume", listen=address)
+    assert go_on(run)["step"] > step
+
+    cistern.start_member("server", address)
+    assert [server["shards"] for server in settled(run, 2)] == [32, 32]
+    old.signal(signal.SIGTERM)
+    old.wait(128 + signal.SIGTERM)
+    assert settled(run, 1)[0]["shards"] == 64
+    assert go_on(run)["setbacks"] == {"failovers": 0, "rollbacks": 0, "steps_repeated": 0, "coordinator_restarts": 1}
+    assert trainer.running()
