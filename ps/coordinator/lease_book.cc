@@ -18,7 +18,12 @@ uint64_t total_steps(const Charter& charter) {
 }
 
 LeaseBook::LeaseBook(const Charter& charter, const Ledger& progress, uint64_t& leases)
-    : charter_(charter), leases_(leases), next_round_(progress.rounds), progress_(progress), closed_(progress.closed) {
+    : charter_(charter),
+      leases_(leases),
+      next_round_(progress.rounds),
+      start_(progress),
+      progress_(progress),
+      closed_(progress.closed) {
   const uint64_t total = total_steps(charter);
   unplanned_steps_ = total - std::min(total, progress.total().batches);
   // Begin with the wave that holds the first open split.
@@ -120,7 +125,7 @@ LeaseBook::Work LeaseBook::next_split() {
   Work work{{.split = split}, order_[split % count]};
   const bool past_the_end = charter_.train.epochs != 0 && epoch >= charter_.train.epochs;
   if (past_the_end || closed_.contains(split)) return work;
-  work.lease.first = progress_.position(split);
+  work.lease.first = start_.position(split);
   work.lease.end = batches_at(work.place);
   if (work.lease.first == work.lease.end) closed_.insert(split);
   return work;

@@ -75,6 +75,8 @@ class LeaseBook {
   uint64_t next_round_ = 0;
   std::vector<size_t> order_;  ///< The places of the splits of the epoch `order_epoch_`.
   uint64_t order_epoch_ = kNever;
+  /// What the budget of steps was counted from. Pushes under an earlier coordinator's leases may land later.
+  Ledger start_;
   Ledger progress_;
   IntervalSet closed_;
   std::map<SplitId, Work> work_;
