@@ -3,9 +3,12 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/base/log.h"
 
 namespace cistern::ps {
 namespace {
+
+constexpr uint64_t kStepsUnderWay = 5;  // Between a trainer's announcement and its push.
 
 // With direct I/O a thread waits for each block, and a solid-state disk serves many at once.
 size_t reader_threads(const StoreOptions& options) {
@@ -84,6 +87,22 @@ void Tier::trim_copies() {
   }
 }
 
+uint64_t Tier::row_bytes_of(const KeyList& keys) const {
+  uint64_t bytes = 0;
+  for (const auto [table, count] : keys.segments) bytes += count * RowSet::cost_of(memory_.tables[table].row_floats);
+  return bytes;
+}
+
+void Tier::warn_if_cramped(const KeyList& keys) {
+  constexpr uint64_t kStepsHeld = 3;  // Pulled, and not yet both pushed and written.
+  if (warned_ || memory_.complete || kStepsHeld * row_bytes_of(keys) <= shares.rows) return;
+  warned_ = true;
+  log::warning(
+      "one request's rows take {}, too much for a cluster.server_memory of {}: rows will be read again and again, and "
+      "the budget may be passed; raise it to {}, add servers, or lower train.batch_size",
+      format_bytes(row_bytes_of(keys)), format_bytes(budget_), format_bytes(12 * row_bytes_of(keys)));
+}
+
 void Tier::allow_for_buffers(const KeyList& keys) {
   uint64_t bytes = keys.keys.size_bytes();
   for (const auto [table, count] : keys.segments) bytes += sizeof(float) * count * memory_.tables[table].spec.dim;
@@ -94,6 +113,7 @@ void Tier::allow_for_buffers(const KeyList& keys) {
 
 Ticket Tier::fetch(const KeyList& keys, Pin* pin) {
   allow_for_buffers(keys);
+  warn_if_cramped(keys);
   if (pin != nullptr) trim_copies();
   // Pulls alone are not held back, so they must not outgrow the budget while the disk is being written.
   for (const auto urgency : {Evictor::Urgency::kHeldRows, Evictor::Urgency::kAnyRows}) {
@@ -137,10 +157,8 @@ void Tier::make_room() {
 }
 
 bool Tier::has_room_ahead(const KeyList& keys) const {
-  constexpr uint64_t kStepsUnderWay = 5;  // Between a trainer's announcement and its push.
-  uint64_t bytes = 0;
-  for (const auto [table, count] : keys.segments) bytes += count * RowSet::cost_of(memory_.tables[table].row_floats);
-  return kStepsUnderWay * bytes <= shares.rows && !rows_over() && loader.bytes_waiting() <= shares.rows / 4;
+  return kStepsUnderWay * row_bytes_of(keys) <= shares.rows && !rows_over() &&
+         loader.bytes_waiting() <= shares.rows / 4;
 }
 
 void Tier::add_stats(StoreStats& stats) const {

@@ -46,7 +46,9 @@ class Tier {
   Loader loader;
 
  private:
+  uint64_t row_bytes_of(const KeyList& keys) const;
   void allow_for_buffers(const KeyList& keys);
+  void warn_if_cramped(const KeyList& keys);
   void trim_rows();
   void trim_copies();
   uint64_t copy_limit() const;
@@ -57,6 +59,7 @@ class Tier {
   Memory& memory_;
   const uint64_t budget_;
   uint64_t largest_request_ = 0;
+  bool warned_ = false;
   uint64_t inserted_at_write_ = 0;
   uint64_t rows_evicted_ = 0;
   uint64_t pins_spilled_ = 0;

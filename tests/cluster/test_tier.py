@@ -79,6 +79,7 @@ def test_a_trainer_is_told_why_it_is_slowed(cistern, tmp_path):
     run = cistern.train(job, TINY | roles(1, 3, 1))
     assert "a server is slowing this trainer down: " in run.result.err
     assert "cluster.server_memory" in run.log().partition("slowing this trainer down: ")[2].splitlines()[0]
+    assert run.log().count("too much for a cluster.server_memory of 1") == 1
     assert run.summary()["samples"] == 4000
 
 
@@ -111,6 +112,12 @@ def test_keys_are_admitted_shared_and_forgotten_as_the_job_says(cistern, tmp_pat
         ({"tables.b.expire_after": 20}, 10 + 1),
     ]:
         assert cistern.train(job, settings, "--overwrite").summary()["rows"] == rows, settings
+
+
+def test_expiry_can_be_turned_on_in_a_resume(cistern, tmp_path):
+    job = write_ids(tmp_path / "job", [(key, 0) for key in range(60)], data=IDS, train={"batch_size": 1})
+    assert cistern.train(job, {"train.max_steps": 50}).summary()["rows"] == 51
+    assert cistern.train(job, {"tables.a.expire_after": 8}, "--resume").summary()["rows"] in range(9, 12)
 
 
 @pytest.mark.long
