@@ -5,7 +5,6 @@ import ctypes.util
 import json
 import os
 import re
-import resource
 import shutil
 import signal
 import subprocess
@@ -319,11 +318,8 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint_whole(cistern, grow
 
 def test_a_limit_on_file_size_is_named_and_leaves_the_last_checkpoint_whole(cistern, growing_job):
     job, settings = growing_job
-    cistern.train(job, settings | {"train.max_steps": 8})
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2**21, 2**21))
-
-    run = cistern.train(job, settings | {"checkpoint.every_steps": 0}, "--resume", expect=1, preexec_fn=limit)
-    assert re.search(rf"^error: .*{run.folder}/.*File too large", run.result.err, re.MULTILINE)
+    run = cistern.train(job, settings | {"train.max_steps": 8})
+    command = [BINARY, "train", job, "--out", "run", "--resume", *overrides(settings | {"checkpoint.every_steps": 0})]
+    result = cistern.run(f"--fsize={2**21}", *command, binary="prlimit", expect=1)
+    assert re.search(rf"^error: .*{run.folder}/.*File too large", result.err, re.MULTILINE)
     assert verdicts(cistern.run("checkpoint", "verify", run.folder)) == {8: "whole"}
