@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from harness import ENDLESS, roles
+from harness import ENDLESS, roles, write_job
 
 ROWS, BATCHES = 4000, 125
 STEADY = {
@@ -39,7 +39,9 @@ def settled(run, servers):
 
 def kill(run, member):
     os.kill(member["pid"], signal.SIGKILL)
-    run.wait_for(lambda status: member["pid"] in [m["pid"] for m in members(status, member["role"], "lost")], "the loss")
+    run.wait_for(
+        lambda status: member["pid"] in [m["pid"] for m in members(status, member["role"], "lost")], "the loss"
+    )
 
 
 def put_through_everything(cistern, job, mode, replicas):
@@ -49,14 +51,18 @@ def put_through_everything(cistern, job, mode, replicas):
     go_on(run)
 
     assert "3 more are being started" in cistern.run("scale", run.folder, "--trainers", 4, "--servers", 3).out
-    run.wait_for(lambda status: sum(m["batches"] > 0 for m in members(status, "trainer", "working", "idle")) == 4, "all 4")
+    run.wait_for(
+        lambda status: sum(m["batches"] > 0 for m in members(status, "trainer", "working", "idle")) == 4, "all 4"
+    )
     servers = settled(run, 3)
     assert sorted(server["shards"] + server["backups"] for server in servers)[0] >= 64 * replicas // 3
 
     kill(run, members(go_on(run), "trainer", "working", "idle")[0])
     kill(run, members(go_on(run), "evaluator", "working", "idle")[0])
 
-    sleeper = members(run.wait_for(lambda status: members(status, "trainer", "working"), "work"), "trainer", "working")[0]
+    sleeper = members(run.wait_for(lambda status: members(status, "trainer", "working"), "work"), "trainer", "working")[
+        0
+    ]
     os.kill(sleeper["pid"], signal.SIGSTOP)
     run.wait_for(lambda status: sleeper["pid"] in [m["pid"] for m in members(status, "trainer", "lost")], "its expiry")
     go_on(run)
@@ -100,6 +106,22 @@ def test_async_trains_each_example_once(cistern, job, replicas):
     assert (summary["steps"], summary["samples"]) == (epochs * BATCHES, epochs * ROWS)
 
 
+def test_rows_on_disk_move_and_fail_over(cistern):
+    job = write_job(cistern.folder, users=3000, tables={"user": {"dim": 128}}, train={"batch_size": 64})
+    settings = ENDLESS | {"train.mode": "sync", "evaluation.every_steps": 0}
+    run = cistern.start_training(
+        job, settings | roles(2, 2, 1) | {"cluster.replicas": 2, "cluster.server_memory": "1MiB"}
+    )
+    run.wait_for(lambda status: sum(m["hit_rate"] < 0.9 for m in members(status, "server", "serving")) == 2, "misses")
+    cistern.run("scale", run.folder, "--servers", 3)
+    kill(run, settled(run, 3)[0])
+    settled(run, 3)
+    assert go_on(run, 8)["setbacks"]["rollbacks"] == 0
+    run.process.signal(signal.SIGINT)
+    calm = cistern.train(job, settings | {"train.max_steps": run.wait(130).summary()["steps"]}, out="calm")
+    assert run.predictions(job.parent / "train.csv") == calm.predictions(job.parent / "train.csv")
+
+
 def test_a_job_without_a_checkpoint_goes_back_to_its_start(cistern, job):
     run = cistern.start_training(job, ENDLESS | {"evaluation.every_steps": 0})
     kill(run, members(go_on(run), "server", "serving")[0])
@@ -133,7 +155,7 @@ def test_an_idle_trainer_takes_a_stragglers_last_batches(cistern, job):
     for role in ("server", "evaluator"):
         cistern.start_member(role, run.address())
     straggler = cistern.start_member("trainer", run.address())
-    run.wait_for_step(1)
+    run.wait_for_step(20)
     straggler.signal(signal.SIGSTOP)
     assert run.status()["step"] < 39 * BATCHES
     cistern.start_member("trainer", run.address())
