@@ -51,7 +51,8 @@ class Ramp {
  public:
   Ramp(const TrainConfig& train, size_t trainers, uint64_t step);
 
-  /// How many batches the trainer of a rank may have in flight; it gets no lease while that is 0.
+  /// How many batches may be in flight: in all, and for the trainer of a rank.
+  uint64_t slots() const { return slots_; }
   uint32_t slots_of(size_t rank) const;
   uint64_t max_lag() const { return max_lag_; }
   /// When a slot is next added; kNever once all are.

@@ -25,18 +25,37 @@ void Training::direct(std::span<Seat* const> trainers, uint64_t step, Time now) 
   const Ramp ramp(charter_.train, trainers.size(), step);
   awaited_step_ = sync ? kNever : ramp.next_change();
   std::vector<uint64_t> tokens;
-  for (size_t rank = 0; rank < trainers.size(); ++rank) {
-    Seat& seat = *trainers[rank];
-    tokens.push_back(seat.token());
-    if (sync || !seat.last.trainer.wants_lease || ramp.slots_of(rank) == 0) continue;
-    book_.grant(seat.token(), seat.last.trainer.lease_seen);
-    if (book_.count_of(seat.token()) == 0) relieve(seat, trainers, now);
+  for (const Seat* seat : trainers) tokens.push_back(seat->token());
+  if (sync) {
+    book_.spread(tokens);
+  } else if (ramp.slots() < trainers.size()) {
+    take_turns(trainers, ramp.slots(), now);
+  } else {
+    for (Seat* seat : trainers) grant(*seat, trainers, now);
   }
-  if (sync) book_.spread(tokens);
   for (size_t rank = 0; rank < trainers.size(); ++rank) {
     trainers[rank]->wanted.trainer = {book_.leases_of(tokens[rank], trainers[rank]->last.trainer.lease_seen),
                                       std::max(ramp.slots_of(rank), 1U) - 1, ramp.max_lag()};
   }
+}
+
+void Training::take_turns(std::span<Seat* const> trainers, uint64_t at_once, Time now) {
+  std::vector<Seat*> idle;
+  std::ranges::copy_if(trainers, std::back_inserter(idle),
+                       [this](const Seat* seat) { return book_.count_of(seat->token()) == 0; });
+  std::ranges::stable_sort(idle, {}, [](const Seat* seat) { return seat->last.trainer.totals.batches; });
+  size_t working = trainers.size() - idle.size();
+  for (Seat* seat : idle) {
+    if (working >= at_once) return;
+    grant(*seat, trainers, now);
+    working += book_.count_of(seat->token());
+  }
+}
+
+void Training::grant(Seat& seat, std::span<Seat* const> trainers, Time now) {
+  if (!seat.last.trainer.wants_lease) return;
+  book_.grant(seat.token(), seat.last.trainer.lease_seen);
+  if (book_.count_of(seat.token()) == 0) relieve(seat, trainers, now);
 }
 
 void Training::relieve(Seat& idle, std::span<Seat* const> trainers, Time now) {

@@ -22,6 +22,9 @@ class Training {
   uint64_t awaited_step() const { return awaited_step_; }
 
  private:
+  /// While the ramp lets only some work, the next lease goes to the one that has done least.
+  void take_turns(std::span<Seat* const> trainers, uint64_t at_once, Time now);
+  void grant(Seat& seat, std::span<Seat* const> trainers, Time now);
   /// Gives an idle trainer a lease of one that would take longer over it.
   void relieve(Seat& idle, std::span<Seat* const> trainers, Time now);
 
