@@ -12,8 +12,8 @@
 namespace cistern::ps {
 
 struct Store::State {
-  explicit State(const StoreOptions& options)
-      : seed(options.seed),
+  explicit State(StoreOptions given)
+      : options(std::move(given)),
         memory(options),
         tier(memory, options),
         snapshots(memory, tier, options.file_system),
@@ -31,7 +31,7 @@ struct Store::State {
     tier.database.expire({});  // The shard's steps may start again.
   }
 
-  const uint64_t seed;
+  const StoreOptions options;
   Memory memory;
   Tier tier;
   Snapshots snapshots;
@@ -44,7 +44,7 @@ struct Store::State {
   uint64_t keys_read = 0;
 };
 
-Store::Store(StoreOptions options) : state_(std::make_unique<State>(options)) {}
+Store::Store(StoreOptions options) : state_(std::make_unique<State>(std::move(options))) {}
 
 Store::~Store() = default;
 
@@ -52,7 +52,7 @@ void Store::declare(const TableSpec& spec) {
   validate(spec);
   if (state_->specs.size() == kMaxTables) throw BadInput("there can be at most {} tables", kMaxTables);
   if (!state_->names.insert(spec.name).second) throw BadInput("the table {} exists already", quote(spec.name));
-  state_->memory.add_table(spec, state_->seed);
+  state_->memory.add_table(spec, state_->options.seed);
   state_->specs.push_back(spec);
   state_->rates.push_back(0);
 }

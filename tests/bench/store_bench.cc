@@ -5,7 +5,6 @@
 //        store_bench fill PRESET FOLDER             writes a checkpoint of ten times the budget, for those below
 //        store_bench tier PRESET FOLDER [direct]    steps of `light` or `reference` under a budget of 256 MiB
 //        store_bench plain PRESET FOLDER [direct]   the same steps, each row read from and written to RocksDB
-//        store_bench rewrite PRESET FOLDER [direct] peak memory while every row is rewritten under a pin
 #include <rocksdb/cache.h>
 #include <rocksdb/db.h>
 
@@ -17,6 +16,7 @@
 #include <fstream>
 #include <numeric>
 #include <semaphore>
+#include <utility>
 
 #include "common/base/error.h"
 #include "common/base/files.h"
@@ -97,6 +97,12 @@ double processor_seconds_of(Work work) {
   const std::clock_t start = std::clock();
   work();
   return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+}
+
+double thread_seconds() {
+  timespec now{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
 }
 
 double median(std::vector<double> values) {
@@ -218,6 +224,7 @@ void bench_pins(const Shape& shape) {
   Random random(1);
   for (const bool pinning : {false, true}) {
     std::vector<double> waits;
+    double longest_work = 0;
     int checkpoints = 0;
     const auto start_checkpoint = [&] {
       server.store.pin(1);
@@ -228,6 +235,7 @@ void bench_pins(const Shape& shape) {
     for (int step = 1; step <= 400; ++step) {
       const Batch batch = draw(shape, true, random);
       if (pinning) server.pull(batch, 2);
+      const double start = thread_seconds();
       waits.push_back(seconds_of([&] {
         if (pinning && step % 20 == 0) {
           server.store.release(2);
@@ -241,11 +249,11 @@ void bench_pins(const Shape& shape) {
         }
         server.push(batch);
       }));
+      longest_work = std::max(longest_work, thread_seconds() - start);
     }
     fmt::print(
-        "a push, with all that it waits behind, beside {} checkpoints and {} evaluations: median {:.1f} ms, longest "
-        "{:.1f} ms\n",
-        checkpoints, pinning ? 20 : 0, median(waits) * 1e3, std::ranges::max(waits) * 1e3);
+        "a push beside {} checkpoints and {} evaluations: median {:.1f} ms, longest {:.1f} ms, most work {:.1f} ms\n",
+        checkpoints, pinning ? 20 : 0, median(waits) * 1e3, std::ranges::max(waits) * 1e3, longest_work * 1e3);
   }
 }
 
@@ -273,7 +281,7 @@ void time_steps(const Shape& shape, Step step, Warmed warmed) {
   const auto run = [&](int steps) {
     drawing = keys = 0;
     for (; steps > 0; --steps) {
-      const Batch batch = std::move(next);
+      const Batch batch = std::exchange(next, {});
       drawing += seconds_of([&] { next = draw(shape, true, random); });
       step(batch, next);
       keys += batch.keys.size();
@@ -308,19 +316,6 @@ void bench_tier(const Shape& shape, const std::string& checkpoint, bool direct_i
   stats.keys_missed -= warm.keys_missed;
   fmt::print("hit rate {:.1f}% of distinct keys; {} rows written a step; {} on disk\n", stats.hit_rate() * 100,
              (stats.rows_written - warm.rows_written) / shape.timed_steps, format_bytes(stats.disk_bytes));
-}
-
-void bench_rewrite(const Shape& shape, const std::string& checkpoint, bool direct_io) {
-  Server server(shape, kBudget, parent_of(checkpoint), direct_io);
-  server.store.restore(checkpoint, true);
-  Random random(1);
-  for (int step = 0; step < 10; ++step) server.push(draw(shape, true, random));
-  server.store.pin(1);
-  for (uint64_t first = 0, stride = 10'240; first < shape.rows_per_table(); first += stride) {
-    server.push_range(first, std::min(first + stride, shape.rows_per_table()));
-    server.pull(draw(shape, true, random), 1);
-  }
-  fmt::print("peak memory {} under a budget of {}\n", format_bytes(status_bytes("VmHWM:")), format_bytes(kBudget));
 }
 
 /// The same files and settings under the same memory, with no cache of rows. Each of two threads reads its half of a
@@ -398,9 +393,7 @@ void run(const std::vector<std::string>& words) {
   if (is("tiny", 0)) return bench_tiny();
   if (is("tier", 2)) return bench_tier(preset(words[1]), words[2], direct_io);
   if (is("plain", 2)) return bench_plain(preset(words[1]), words[2], direct_io);
-  if (is("rewrite", 2)) return bench_rewrite(preset(words[1]), words[2], direct_io);
-  if (!is("fill", 2))
-    throw BadInput("use rows, pins, tiny, fill, tier, plain or rewrite; see tests/bench/store_bench.cc");
+  if (!is("fill", 2)) throw BadInput("use rows, pins, tiny, fill, tier or plain; see tests/bench/store_bench.cc");
   Server server(preset(words[1]), 8 * kGiB, parent_of(words[2]));
   server.push_all();
   fmt::print("wrote {}\n", format_bytes(server.checkpoint(words[2]).bytes));
