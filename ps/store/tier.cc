@@ -145,7 +145,6 @@ std::string Tier::pressure() {
 }
 
 void Tier::make_room() {
-  advance();
   if (!write_back.failure().empty() && (rows_over() || copies_over())) write_back.request_next();
   while (!pressure().empty()) {
     mailbox.wait();

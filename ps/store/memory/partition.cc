@@ -84,10 +84,16 @@ void Partition::probe_all(const KeyList& keys) {
   }
 }
 
+std::vector<const RowSet*> Partition::copies_at(const Pin* pin) const {
+  if (pin == nullptr || !pin->copies[number_]) return {};
+  return {pin->copies[number_].get()};
+}
+
 // Calls `visit(probe, row or null)` in order. Index entries are prefetched two groups ahead, and a row's first lines
 // one.
+// So are the `copies` that `visit` may look into.
 template <typename Visit>
-void Partition::visit_probes(bool with_state, Visit visit) {
+void Partition::visit_probes(bool with_state, std::span<const RowSet* const> copies, Visit visit) {
   const auto group_at = [probes = std::span(probes_).first(probe_count_)](size_t first) {
     first = std::min(first, probes.size());
     return probes.subspan(first, std::min(kGroup, probes.size() - first));
@@ -101,6 +107,16 @@ void Partition::visit_probes(bool with_state, Visit visit) {
     for (size_t index = 0; index < far.size(); ++index)
       homes[index] = rows_.index(far[index].id.shard).home(far[index].id.tag);
     for (size_t index = 0; index < far.size(); ++index) __builtin_prefetch(homes[index]);
+    for (const RowSet* set : copies) {
+      for (const Probe& probe : far) __builtin_prefetch(set->index(0).home(probe.id.tag));
+      if (with_state) continue;
+      for (const Probe& probe : group_at(lead - kGroup)) {
+        const Row* copy = set->guess(probe.id);
+        if (copy == nullptr) continue;
+        __builtin_prefetch(copy);
+        __builtin_prefetch(copy + 2);
+      }
+    }
 
     if (const auto near = group_at(lead - kGroup); !near.empty()) {
       for (size_t index = 0; index < near.size(); ++index) guesses[odd][index] = rows_.guess(near[index].id);
@@ -130,7 +146,7 @@ inline bool Partition::has_expired(const Row& row, const Census& census) const {
 
 void Partition::read(const KeyList& keys, float* values) {
   probe_all(keys);
-  visit_probes(false, [&](const Probe& probe, Row* row) {
+  visit_probes(false, {}, [&](const Probe& probe, Row* row) {
     const Table& table = timeline_.tables[probe.id.table];
     if (row != nullptr && !timeline_.complete) row->warm();
     if (row != nullptr && row->state == RowState::kLive && !has_expired(*row, timeline_.census)) {
@@ -149,7 +165,7 @@ const Row* Partition::version_at(const Pin& pin, const RowId& id, const Row* cur
 uint64_t Partition::read(const Pin& pin, const KeyList& keys, float* values) {
   uint64_t unknown = 0;
   probe_all(keys);
-  visit_probes(false, [&](const Probe& probe, const Row* current) {
+  visit_probes(false, copies_at(&pin), [&](const Probe& probe, const Row* current) {
     const Table& table = timeline_.tables[probe.id.table];
     const Row* row = version_at(pin, probe.id, current);
     if (row != nullptr && row->state == RowState::kLive && !has_expired(*row, pin.census)) {
@@ -249,7 +265,11 @@ void Partition::apply(const Update& update, std::span<const uint8_t> chosen) {
     offset += uint64_t{count} * timeline_.tables[table].spec.dim;
   }
 
-  visit_probes(true, [&](const Probe& probe, Row* row) {
+  std::vector<const RowSet*> copies;
+  for (Pin& pin : timeline_.pins) {
+    if (pin.keeps != Pin::Keeps::kNothing) copies.push_back(&copies_of(pin));
+  }
+  visit_probes(true, copies, [&](const Probe& probe, Row* row) {
     const Table& table = timeline_.tables[probe.id.table];
     const Plan& plan = plans_[probe.plan];
     if (row == nullptr) row = rows_.insert({probe.id}, table.spec.retention.admit_after > 1 ? 0 : table.row_floats);
@@ -270,7 +290,7 @@ bool Partition::reserve(const KeyList& keys, Pin* pin, std::vector<RowId>& missi
   const uint8_t tick = evictor_.tick(rows_);
   bool waits = false;
   probe_all(keys);
-  visit_probes(false, [&](const Probe& probe, Row* current) {
+  visit_probes(false, copies_at(pin), [&](const Probe& probe, Row* current) {
     const Row* row = pin == nullptr ? current : version_at(*pin, probe.id, current);
     if (row == nullptr) {
       if (timeline_.is_outdated(probe.id.shard, timeline_.disk_epoch)) return;
@@ -320,6 +340,15 @@ uint64_t Partition::gather(const Pin& pin, Rows which, uint64_t place, RecordBat
     if (which == Rows::kAll ? entry.reference == 0 : entry.marked == 0) continue;
     entries.push_back(&entry);
     __builtin_prefetch(rows_.row(entry.reference));
+  }
+
+  if (const RowSet* copies = pin.copies[number_].get()) {
+    std::vector<RowId> rewritten;
+    for (const RowIndex::Entry* entry : entries) {
+      if (const Row* row = rows_.row(entry->reference); row->epoch > pin.epoch) rewritten.push_back(row->id);
+    }
+    for (const RowId& id : rewritten) __builtin_prefetch(copies->index(0).home(id.tag));
+    for (const RowId& id : rewritten) __builtin_prefetch(copies->guess(id));
   }
 
   std::vector<Record> records;

@@ -70,13 +70,14 @@ class alignas(64) Partition {
   void add_probes(TableId table, std::span<const Key> keys, uint64_t offset, const uint32_t* plan_of_shard);
   void probe_all(const KeyList& keys);
   template <typename Visit>
-  void visit_probes(bool with_state, Visit visit);
+  void visit_probes(bool with_state, std::span<const RowSet* const> copies, Visit visit);
 
   void plan(TableId table, const Update& update, std::span<const uint8_t> chosen, bool counts_step);
   Row* admit(Row* row, const Plan& plan);
   void preserve(const Row& row);
   const Row* version_at(const Pin& pin, const RowId& id, const Row* current) const;
   RowSet& copies_of(Pin& pin);
+  std::vector<const RowSet*> copies_at(const Pin* pin) const;
   RowSet* holder(Pin* pin) { return pin == nullptr ? &rows_ : pin->copies[number_].get(); }
   bool has_expired(const Row& row, const Census& census) const;
 
