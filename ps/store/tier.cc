@@ -1,6 +1,9 @@
 #include "ps/store/tier.h"
 
+#include <malloc.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "common/base/error.h"
 #include "common/base/log.h"
@@ -9,6 +12,13 @@ namespace cistern::ps {
 namespace {
 
 constexpr uint64_t kStepsUnderWay = 5;  // Between a trainer's announcement and its push.
+
+// A process may keep freed memory for speed, in each thread's heap. Once rows are on disk, the budget matters more.
+void return_freed_memory() {
+  ::mallopt(M_MMAP_THRESHOLD, kMiB);
+  ::mallopt(M_TRIM_THRESHOLD, kMiB);
+  ::malloc_trim(0);
+}
 
 // With direct I/O a thread waits for each block, and a solid-state disk serves many at once.
 size_t reader_threads(const StoreOptions& options) {
@@ -21,9 +31,9 @@ Shares::Shares(uint64_t budget, size_t workers, uint64_t request_bytes)
     : rows(std::min(budget / 16 * 9, RowSet::kMaxBytes / 4 * 3 * workers)),
       copies(budget / 8),
       cache(std::max(budget / 32 * 7, kMiB)) {
-  // Two pushes and a reply are under way at once, and serving them takes as much again.
-  const uint64_t buffers = 6 * request_bytes;
-  constexpr uint64_t kBuffersInOverhead = 32 * kMiB;
+  // Two pushes and a reply are under way at once, and their rows may pass the share while they are served.
+  const uint64_t buffers = 8 * request_bytes;
+  constexpr uint64_t kBuffersInOverhead = 16 * kMiB;
   const uint64_t spare = budget - std::min(budget, rows + copies + cache) + kBuffersInOverhead;
   if (buffers > spare) rows -= std::min(buffers - spare, rows / 2);
 }
@@ -112,6 +122,7 @@ void Tier::allow_for_buffers(const KeyList& keys) {
 }
 
 Ticket Tier::fetch(const KeyList& keys, Pin* pin) {
+  if (!memory_.complete && !std::exchange(spilled_, true)) return_freed_memory();
   allow_for_buffers(keys);
   warn_if_cramped(keys);
   if (pin != nullptr) trim_copies();

@@ -59,6 +59,7 @@ class Tier {
   Memory& memory_;
   const uint64_t budget_;
   uint64_t largest_request_ = 0;
+  bool spilled_ = false;
   bool warned_ = false;
   uint64_t inserted_at_write_ = 0;
   uint64_t rows_evicted_ = 0;

@@ -50,7 +50,7 @@ class Preset:
 
 PRESETS = {
     "light": Preset("light", slots=26, batch_size=4096, budget=256 * MIB, steps=500, direct_steps=150),
-    "reference": Preset("reference", slots=91, batch_size=12000, budget=512 * MIB, steps=24, direct_steps=14),
+    "reference": Preset("reference", slots=91, batch_size=12000, budget=1024 * MIB, steps=24, direct_steps=14),
 }
 
 
@@ -111,7 +111,7 @@ class Bench:
             "data.eval": None,
             "train.epochs": 0,
             "train.max_steps": steps,
-            "cluster.server_memory": "16GiB",
+            "cluster.server_memory": "32GiB",
         } | settings
         words = [self.binary, "train", self.data / "job.yaml", "--out", out, "--resume", "--devices", "cpu"]
         return [*map(str, words), *(f"--set={key}={json.dumps(value)}" for key, value in settings.items())]
@@ -233,7 +233,7 @@ def main() -> None:
     parser.add_argument("--preset", choices=PRESETS, help="only this one")
     parser.add_argument("--case", choices=CASES, action="append", help="only this one; may be repeated")
     parser.add_argument("--steps", type=int, help="steps in a run, of which the first fifth warms up")
-    parser.add_argument("--folder", type=Path, help="keep the filled tables here for the next call; needs 15 GB")
+    parser.add_argument("--folder", type=Path, help="keep the filled tables here for the next call; needs up to 60 GB")
     arguments = parser.parse_args()
     if arguments.steps is not None and arguments.steps < 3 * MARGIN_STEPS:
         parser.error(f"--steps must be at least {3 * MARGIN_STEPS}")
