@@ -104,8 +104,10 @@ std::optional<Change> Holdings::next_commit(uint64_t committed, uint64_t step_li
   for (const Change& held : held_) {
     Change commit{.kind = Change::Kind::kCommit, .round = held.round};
     std::ranges::set_intersection(held.shards, leads_, std::back_inserter(commit.shards));
-    if (commit.shards.empty() || held.round >= committed) continue;
-    if (store_.ledger(commit.shards.front()).total().batches < step_limit) return commit;
+    if (commit.shards.empty()) continue;
+    // A shard that was taken over may be a round behind the others. Left so, it would hide them from the gate.
+    if (held.round < rounds().second) return commit;
+    if (held.round < committed && store_.ledger(commit.shards.front()).total().batches < step_limit) return commit;
   }
   return std::nullopt;
 }

@@ -44,6 +44,7 @@ class Holdings {
   /// The fewest and the most rounds that a shard which it leads has applied.
   std::pair<uint64_t, uint64_t> rounds();
   /// The change that applies a held round below `committed` on led shards whose step is below `step_limit`, if any.
+  /// A round that another of them has applied needs neither condition.
   std::optional<Change> next_commit(uint64_t committed, uint64_t step_limit);
   const std::list<Change>& held_rounds() const { return held_; }
 
