@@ -139,8 +139,9 @@ void Coordinator::lead(Time now) {
 }
 
 void Coordinator::gather(Time now) {
-  const std::string missing =
-      lacking(layout_.whereabouts().sites.size(), has_begun_ ? 1 : charter_.cluster.servers, "server");
+  // Once there has been a shard map, the job may have been scaled down, and any server will do.
+  const uint32_t wanted = catalog_.view()->epoch != 0 ? 1 : charter_.cluster.servers;
+  const std::string missing = lacking(layout_.whereabouts().sites.size(), wanted, "server");
   wait_for(missing, kPatience, now);
   if (!missing.empty()) return;
   layout_.deal(charter_.cluster.shards);
