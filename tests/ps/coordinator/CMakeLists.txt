@@ -1,0 +1,1 @@
+cistern_test(coordinator LIBRARIES cistern_coordinator LABELS sanitize)
