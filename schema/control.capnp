@@ -24,6 +24,7 @@ struct Heartbeat {
   trainer @13 :TrainerReport;
   evaluator @14 :EvaluatorReport;
   draining @15 :Bool;
+  turns @16 :UInt64;
 }
 
 struct ServerReport {

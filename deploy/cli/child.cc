@@ -25,7 +25,7 @@ void Child::start(const std::vector<std::string>& arguments, std::map<int, int> 
   process.emplace(arguments, descriptors, orphan_signal);
   last_words_.clear();
   started_ = Clock::now();
-  restart_at = Time::max();
+  restart_at = kill_at = Time::max();
 }
 
 std::string Child::describe(const Exit& exit) {

@@ -32,6 +32,7 @@ class Child {
   std::optional<Process> process;
   Time restart_at = Time::max();
   std::string restart_cause;
+  Time kill_at = Time::max();  ///< Set once the job has given the process up.
 
  private:
   std::string last_words_;

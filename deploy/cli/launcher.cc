@@ -27,6 +27,7 @@ using namespace std::chrono_literals;
 constexpr int kLockDescriptor = 4;
 constexpr Duration kExitPatience = 2s;
 constexpr const char* kAnyPort = "127.0.0.1:0";
+constexpr Duration kLostPatience = 15s;  // For a process that the job has given up to exit by itself.
 constexpr int kPollMs = 50;
 
 std::vector<int> watched_signals() {
@@ -94,27 +95,44 @@ class Launcher {
     if (!StatusText::is_status(line)) return;
     console_.show(std::string(line));
     const StatusText status(console_.status());
+    const std::vector<int> lost = status.pids({"lost"});
+    const std::vector<int> present = status.pids({"starting", "idle", "working", "serving", "standby"});
+    for (Child& child : children_) {
+      if (!child.process) continue;
+      // A new process may have the pid of one that was lost long ago.
+      const int pid = child.process->pid();
+      const bool given_up = std::ranges::count(lost, pid) > 0 && std::ranges::count(present, pid) == 0;
+      child.kill_at = given_up ? std::min(child.kill_at, Clock::now() + kLostPatience) : Time::max();
+    }
     const auto request = status.scale_request();
     if (!request || std::exchange(scale_request_, request->number) == request->number) return;
     headcount_ = {request->trainers.value_or(headcount_.trainers), request->servers.value_or(headcount_.servers),
                   request->evaluators.value_or(headcount_.evaluators)};
-    add_children(status.leaving_pids());
+    add_children(status.pids({"leaving", "left"}));
   }
 
   /// Starts those that `headcount_` asks for beyond the children that stay.
   void add_children(const std::vector<int>& leaving) {
-    std::map<std::string, size_t> staying;
-    for (const Child& child : children_) {
-      if (!child.process || std::ranges::find(leaving, child.process->pid()) == leaving.end())
-        ++staying[child.placement.role];
-    }
     ClusterConfig cluster = launch_.job.cluster;
     cluster.servers = headcount_.servers;
-    for (const Placement& placement :
-         place_roles(cluster, headcount_.trainers, headcount_.evaluators, options_.gpus, available_cores())) {
-      size_t& left = staying[placement.role];
-      left > 0 ? void(--left) : start(children_.emplace_back(placement, console_));
+    std::vector<Placement> vacant =
+        place_roles(cluster, headcount_.trainers, headcount_.evaluators, options_.gpus, available_cores());
+    std::vector<const Child*> staying;
+    for (const Child& child : children_) {
+      if (!child.process || std::ranges::count(leaving, child.process->pid()) == 0) staying.push_back(&child);
     }
+    // Each takes a place of its role, and first one on its own devices.
+    for (const bool same_devices : {true, false}) {
+      std::erase_if(staying, [&](const Child* child) {
+        const auto place = std::ranges::find_if(vacant, [&](const Placement& each) {
+          return each.role == child->placement.role && (!same_devices || each.devices == child->placement.devices);
+        });
+        const bool found = place != vacant.end();
+        if (found) vacant.erase(place);
+        return found;
+      });
+    }
+    for (const Placement& placement : vacant) start(children_.emplace_back(placement, console_));
   }
 
   void start(Child& child) {
@@ -199,6 +217,7 @@ class Launcher {
       console_.warn(child.restart_cause + "; starting another");
       start(child);
     }
+    if (child.process && Clock::now() >= child.kill_at) child.process->signal(SIGKILL);
     const auto exit = child.process ? child.process->poll() : std::nullopt;
     if (!exit) return true;
     const int pid = child.process->pid();

@@ -79,11 +79,11 @@ std::optional<ps::ScaleRequest> StatusText::scale_request() const {
   return ps::ScaleRequest{field<uint64_t>(scale, "request"), asked("trainers"), asked("servers"), asked("evaluators")};
 }
 
-std::vector<int> StatusText::leaving_pids() const {
+std::vector<int> StatusText::pids(const std::vector<std::string>& states) const {
   std::vector<int> pids;
   for (const Json& member : field<Json>(*json_, "members")) {
     const auto state = field<std::string>(member, "state");
-    if (state == "leaving" || state == "left") pids.push_back(field<int>(member, "pid"));
+    if (std::ranges::find(states, state) != states.end()) pids.push_back(field<int>(member, "pid"));
   }
   return pids;
 }

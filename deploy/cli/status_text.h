@@ -19,7 +19,8 @@ class StatusText {
 
   bool is_over() const;
   std::optional<ps::ScaleRequest> scale_request() const;
-  std::vector<int> leaving_pids() const;
+  /// Of the members in one of `states`.
+  std::vector<int> pids(const std::vector<std::string>& states) const;
   /// What the job waits for, or why it ended early.
   std::string detail() const;
 

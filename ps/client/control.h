@@ -222,6 +222,7 @@ struct Heartbeat {
   uint64_t sequence = 0;
   uint64_t view_version = 0;
   bool draining = false;  ///< It has been asked to stop, and waits until the job can do without it.
+  uint64_t turns = 0;     ///< Rises while a server's own thread runs, which a hung disk stops. 0: not counted.
   bool leaving = false;
   Blame blame = Blame::kNone;
   std::string failure;

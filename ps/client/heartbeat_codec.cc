@@ -111,6 +111,7 @@ net::Message to_message(const Heartbeat& heartbeat) {
   out.setSequence(heartbeat.sequence);
   out.setViewVersion(heartbeat.view_version);
   out.setDraining(heartbeat.draining);
+  out.setTurns(heartbeat.turns);
   out.setLeaving(heartbeat.leaving);
   out.setBlame(static_cast<uint8_t>(heartbeat.blame));
   out.setFailure(heartbeat.failure);
@@ -135,6 +136,7 @@ Heartbeat read_heartbeat(const net::Message& message) {
           .sequence = in.getSequence(),
           .view_version = in.getViewVersion(),
           .draining = in.getDraining(),
+          .turns = in.getTurns(),
           .leaving = in.getLeaving(),
           .blame = read_enum(in.getBlame(), Blame::kInput),
           .failure = in.getFailure(),

@@ -24,7 +24,7 @@ class Member {
 class Membership : public net::Machine {
  public:
   static constexpr Duration kFirstContactPatience = std::chrono::minutes(10);
-  static constexpr Duration kSilencePatience = std::chrono::seconds(60);
+  static constexpr Duration kSilencePatience = std::chrono::minutes(3);
 
   Membership(net::Outbox& outbox, std::string coordinator, Identity identity, Member& member, Time now);
 

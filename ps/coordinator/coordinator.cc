@@ -15,6 +15,8 @@ using Purpose = Charter::Purpose;
 
 constexpr Duration kFarewell = 3s;
 constexpr Duration kFirstBackupsPatience = 30s;
+constexpr Duration kReplacementPatience = 3s;
+constexpr Duration kLateHeartbeat = 2 * kHeartbeatInterval;
 constexpr Duration kForever = Duration::max();
 constexpr int kGenerationShift = 44;
 
@@ -54,13 +56,16 @@ Coordinator::Coordinator(net::Outbox& outbox, Charter charter, Recorder& recorde
   if (layout_.is_dealt()) phase_ = Phase::kLoading;
 }
 
-void Coordinator::stop(const std::string& reason) {
-  if (phase_ >= Phase::kDisbanding || !stop_reason_.empty()) return;
-  stop_reason_ = reason;
-  log::info("stopping: {}", reason);
+void Coordinator::stop(const std::string& reason) { wind_down({Verdict::Kind::kStopped, reason}); }
+
+void Coordinator::wind_down(Verdict verdict) {
+  if (is_ending()) return;
+  log::info("stopping: {}", verdict.reason);
   // Servers that are taken over have state to save, as soon as they have been heard.
   const bool takes_over = charter_.memo && phase_ == Phase::kLoading && setbacks_.rollbacks == 0;
-  if (phase_ < Phase::kRunning && !takes_over) end({Verdict::Kind::kStopped, reason});
+  const bool failed_at_once = verdict.kind != Verdict::Kind::kStopped && step_ == 0;
+  if ((phase_ < Phase::kRunning && !takes_over) || failed_at_once) return end(std::move(verdict));
+  early_end_ = std::move(verdict);
 }
 
 void Coordinator::abort(const std::string& reason) {
@@ -142,8 +147,17 @@ void Coordinator::gather(Time now) {
   // Once there has been a shard map, the job may have been scaled down, and any server will do.
   const uint32_t wanted = catalog_.view()->epoch != 0 ? 1 : charter_.cluster.servers;
   const std::string missing = lacking(layout_.whereabouts().sites.size(), wanted, "server");
-  wait_for(missing, kPatience, now);
-  if (!missing.empty()) return;
+  if (!missing.empty()) return wait_for(missing, kPatience, now);
+  if (has_begun_) {
+    // One outage may take several servers, and a replacement that is on its way saves a move.
+    const auto is_silent = [now](const Seat* seat) {
+      return seat->role() == Role::kServer && now - seat->heard > kLateHeartbeat;
+    };
+    wait_for("the servers that are left or replace those lost", kPatience, now);
+    if (now - waiting_since_ < kReplacementPatience && staying(Role::kServer).size() < servers_before_loss_) return;
+    if (std::ranges::any_of(roster_.present(), is_silent)) return;
+  }
+  wait_for("", kPatience, now);
   layout_.deal(charter_.cluster.shards);
   phase_ = Phase::kLoading;
 }
@@ -195,7 +209,7 @@ void Coordinator::run(Time now) {
     record_training(false, now);
   }
   if (layout_.is_frozen()) return;
-  if (!stop_reason_.empty() || (charter_.purpose != Purpose::kServe && course_->training.book().is_done())) {
+  if (early_end_ || (charter_.purpose != Purpose::kServe && course_->training.book().is_done())) {
     phase_ = Phase::kFinishing;
     return;
   }
@@ -206,7 +220,7 @@ void Coordinator::run(Time now) {
 }
 
 void Coordinator::finish(Time now) {
-  const bool stopped = !stop_reason_.empty();
+  const bool stopped = early_end_.has_value();
   // The trainers stay for as long as the job might go back to an earlier step.
   const bool needs_trainers = !stopped && snapshots_.saved_step() != step_;
   for (Seat* seat : roster_.present()) {
@@ -227,7 +241,7 @@ void Coordinator::finish(Time now) {
     course_->final_pinned = true;
   }
   if (!snapshots_.is_empty()) return;
-  if (stopped) return end({Verdict::Kind::kStopped, stop_reason_});
+  if (stopped) return end(*early_end_);
   if (wants_score && !scored) {
     return fail("the final weights could not be evaluated: " + snapshots_.last_attempt().value().reason);
   }

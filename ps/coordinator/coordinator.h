@@ -61,6 +61,9 @@ class Coordinator : public net::Machine {
   void run(Time now);
   void finish(Time now);
   void disband(Time now);
+  /// Ends the job after a checkpoint, if there is anything to save.
+  void wind_down(Verdict verdict);
+  bool is_ending() const { return early_end_ || phase_ >= Phase::kDisbanding; }
   void end(Verdict verdict);
   void fail(const std::string& reason, Verdict::Kind kind = Verdict::Kind::kFailed);
   void read_progress(Time now);
@@ -84,7 +87,8 @@ class Coordinator : public net::Machine {
   Duration report_gap() const;
 
   void lose_server(const Seat& seat, const std::string& news);
-  void go_back(const std::string& news);
+  /// With `distrust`, the checkpoints are first verified byte by byte.
+  void go_back(const std::string& news, bool distrust);
   void move_shards();
   /// Gives the view a new shard map if the leaders have changed, and puts all that is about to be told on disk.
   void commit_layout();
@@ -110,7 +114,7 @@ class Coordinator : public net::Machine {
   Phase phase_ = Phase::kGathering;
   bool has_begun_;
   std::optional<Verdict> verdict_;
-  std::string stop_reason_;
+  std::optional<Verdict> early_end_;  ///< Takes effect after a last checkpoint.
   Time disband_by_ = Time::max();
   std::string awaited_;
   Time waiting_since_;
@@ -124,6 +128,7 @@ class Coordinator : public net::Machine {
   uint64_t mapped_version_;
   std::pair<uint64_t, uint64_t> saved_;  ///< The layout's revision and the view's version that are on disk.
   size_t moves_left_ = 0;
+  size_t servers_before_loss_ = 0;
   Setbacks setbacks_;
   uint64_t furthest_setback_ = 0;
   uint32_t setbacks_in_a_row_ = 0;

@@ -43,6 +43,13 @@ void FolderRecorder::keep_memo(const Memo& memo) { write_file_atomically(folder_
 
 void FolderRecorder::forget_memo() { remove_file(folder_ + kMemoFile); }
 
+void FolderRecorder::set_damaged_aside() {
+  const SortedCheckpoints sorted = sort_out_checkpoints(folder_);
+  if (sorted.whole.empty() && !sorted.damaged.empty()) throw Error("no checkpoint of {} is whole", folder_);
+  for (const ShelvedCheckpoint& checkpoint : sorted.damaged)
+    log::warning("moved a damaged checkpoint to {}", set_aside(checkpoint));
+}
+
 // Only manifests are read here, so that heartbeats do not wait; the servers check every file as they load it.
 std::optional<Recorder::Restart> FolderRecorder::go_back() {
   std::vector<ShelvedCheckpoint> checkpoints = find_checkpoints(folder_);

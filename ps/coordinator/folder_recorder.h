@@ -30,6 +30,7 @@ class FolderRecorder : public Recorder {
   void record(const EvaluationRecord& record) override;
   void keep_memo(const Memo& memo) override;
   void forget_memo() override;
+  void set_damaged_aside() override;
   std::optional<Restart> go_back() override;
   std::string begin_checkpoint(uint64_t step) override { return shelf_->begin(step); }
   void commit_checkpoint(const std::string& folder, const Manifest& manifest) override {

@@ -12,6 +12,7 @@ using Presence = Seat::Presence;
 // A server that others can stand in for is given up soon; one whose loss costs training gets a long time.
 constexpr Duration kCoveredServerTimeout = std::chrono::seconds(2);
 constexpr int kServerTimeoutFactor = 3;
+constexpr int kHungServerTimeoutFactor = 9;  // By default still within the patience of clients.
 
 constexpr size_t kMembersServedAtOnce = 32;
 constexpr Duration kGapPerMember = std::chrono::microseconds(100);
@@ -33,6 +34,9 @@ void Coordinator::hear(const net::Peer& peer, Heartbeat heartbeat, Time now) {
   // What a trainer did under an earlier coordinator has been counted.
   if (seat->last.sequence != 0) meter_.count(seat->last.trainer.totals, heartbeat.trainer.totals);
   if (heartbeat.trainer.totals.batches != seat->last.trainer.totals.batches) seat->progressed = now;
+  if (seat->role() == Role::kServer && (heartbeat.turns == 0 || heartbeat.turns != seat->last.turns))
+    seat->progressed = now;
+  seat->proven = seat->proven || heartbeat.trainer.totals.batches > 0 || heartbeat.evaluator.assignment != 0;
   seat->heard = now;
   seat->last = std::move(heartbeat);
   const Heartbeat& last = seat->last;
@@ -46,7 +50,11 @@ void Coordinator::hear(const net::Peer& peer, Heartbeat heartbeat, Time now) {
   }
 
   if (!last.leaving) return;
-  if (last.blame == Blame::kInput) fail(last.failure, Verdict::Kind::kBadInput);
+  // Input that a newcomer cannot use, while others can, is the fault of its host.
+  const bool only_this = !seat->proven && std::ranges::any_of(roster_.ready(seat->role()), &Seat::proven);
+  if (last.blame == Blame::kInput && !only_this) {
+    wind_down({Verdict::Kind::kBadInput, fmt::format("{}: {}", whereabouts(*seat), last.failure)});
+  }
   if (last.blame == Blame::kJob) fail(fmt::format("{} failed: {}", whereabouts(*seat), last.failure));
   const bool failed = last.blame != Blame::kNone;
   remove(*seat, failed ? Presence::kLost : Presence::kLeft, failed ? "failed: " + last.failure : "left");
@@ -56,11 +64,11 @@ void Coordinator::hear_exit(const net::Header& header) {
   const auto exited = header->getExited();
   const std::string host = exited.getHost();
   const std::string cause = exited.getCause();
-  if (exited.getFatal()) fail(cause);
   for (Seat* seat : roster_.present()) {
     const Identity& identity = seat->last.identity;
     if (identity.pid == exited.getPid() && identity.host == host) remove(*seat, Presence::kLost, "is gone: " + cause);
   }
+  if (exited.getFatal()) wind_down({Verdict::Kind::kFailed, cause});
 }
 
 void Coordinator::welcome(Seat& seat) {
@@ -77,12 +85,17 @@ void Coordinator::welcome(Seat& seat) {
       remove(*other, Presence::kLost, fmt::format("is gone: {} now has its address", seat.name));
     }
   }
+  if (identity.address.starts_with("127.") && !charter_.identity.host.empty() &&
+      identity.host != charter_.identity.host) {
+    log::warning("{} is at {}, which other hosts cannot reach; start it with --listen 0.0.0.0:0", seat.name,
+                 identity.address);
+  }
   layout_.add(seat.token(), {identity.address, identity.host, identity.pid});
 }
 
 void Coordinator::remove(Seat& seat, Presence how, const std::string& reason) {
   const std::string news = fmt::format("{} {}", whereabouts(seat), reason);
-  const bool expected = how == Presence::kLeft || phase_ >= Phase::kDisbanding;
+  const bool expected = how == Presence::kLeft || is_ending();
   log::write(expected ? log::Level::kInfo : log::Level::kWarning, news);
   seat.dismiss(how == Presence::kLeft ? Ending::kDone : Ending::kFailed, "the coordinator says that " + news);
   if (seat.role() == Role::kServer) lose_server(seat, news);
@@ -98,21 +111,27 @@ void Coordinator::expire_members(Time now) {
   for (Seat* seat : roster_.present()) {
     seat->heard = std::min(seat->heard + lost, now);
     seat->progressed = std::min(seat->progressed + lost, now);
-    Duration timeout = charter_.member_timeout;
-    if (now - seat->heard <= std::min(timeout, kCoveredServerTimeout)) continue;
+    Duration silence = charter_.member_timeout;
+    Duration hang = Duration::max();
     if (layout_.whereabouts().sites.contains(seat->token())) {
+      if (now - seat->progressed <= std::min(silence, kCoveredServerTimeout)) continue;
       const bool covered =
           layout_.holds_any(seat->token()) && layout_.is_covered(seat->token()) && seat->last.sequence != 0;
-      timeout = covered ? std::min(timeout, kCoveredServerTimeout) : timeout * kServerTimeoutFactor;
+      hang = silence * (covered ? 1 : kHungServerTimeoutFactor);
+      silence = covered ? std::min(silence, kCoveredServerTimeout) : silence * kServerTimeoutFactor;
     }
-    if (now - seat->heard > timeout) remove(*seat, Presence::kLost, "was silent for " + format_duration(timeout));
+    if (now - seat->heard > silence) {
+      remove(*seat, Presence::kLost, "was silent for " + format_duration(silence));
+    } else if (now - seat->progressed > hang) {
+      remove(*seat, Presence::kLost, "hung for " + format_duration(hang) + "; check its disk");
+    }
   }
 }
 
 std::string Coordinator::scale(std::optional<uint32_t> trainers, std::optional<uint32_t> servers,
                                std::optional<uint32_t> evaluators) {
   const uint32_t fewest = charter_.cluster.replicas;
-  if (phase_ >= Phase::kFinishing) throw BadInput("the job is ending");
+  if (is_ending() || (phase_ == Phase::kFinishing && (servers || trainers))) throw BadInput("the job is ending");
   if (servers && (*servers < fewest || *servers > charter_.cluster.shards)) {
     throw BadInput("with {} shards and {} of each, the job can have {} to {} servers", charter_.cluster.shards,
                    fewest == 1 ? "1 copy" : fmt::format("{} copies", fewest), fewest, charter_.cluster.shards);

@@ -28,6 +28,8 @@ class Recorder {
     Ledger progress;
     std::optional<EvaluationRecord> best;
   };
+  /// Reads every checkpoint, so that `go_back` passes over those that are damaged.
+  virtual void set_damaged_aside() {}
   /// The newest checkpoint, if there is one. Voids what was recorded after it.
   virtual std::optional<Restart> go_back() = 0;
 

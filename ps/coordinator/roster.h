@@ -19,7 +19,8 @@ struct Seat {
   net::Peer peer;
   Heartbeat last;
   Time heard;
-  Time progressed;  ///< When it last finished a batch or had none to do.
+  Time progressed;      ///< When it last finished a batch or had none to do; for a server, when its thread last ran.
+  bool proven = false;  ///< It has trained or scored something.
   Presence presence = Presence::kPresent;
   Directive wanted;  ///< What it is to be told.
   Directive told;

@@ -8,17 +8,24 @@ namespace cistern::ps {
 void Coordinator::lose_server(const Seat& seat, const std::string& news) {
   if (phase_ >= Phase::kDisbanding || !layout_.whereabouts().sites.contains(seat.token())) return;
   const size_t led = layout_.duties_of(seat.token()).leads.size();
-  if (!layout_.remove(seat.token())) return go_back(news);
+  const size_t servers =
+      staying(Role::kServer).size() + (layout_.whereabouts().sites.at(seat.token()).retiring ? 0 : 1);
+  if (!layout_.remove(seat.token())) {
+    servers_before_loss_ = servers;
+    return go_back(news, phase_ == Phase::kLoading && seat.last.blame != Blame::kNone);
+  }
   if (led == 0) return;
   ++setbacks_.failovers;
   log::warning("the backups of its {} shards take over", led);
 }
 
-void Coordinator::go_back(const std::string& news) {
+void Coordinator::go_back(const std::string& news, bool distrust) {
   setbacks_in_a_row_ = step_ > furthest_setback_ ? 1 : setbacks_in_a_row_ + 1;
   furthest_setback_ = std::max(furthest_setback_, step_);
-  if (!stop_reason_.empty())
-    return fail(news + " before the last checkpoint was written; --resume goes on from the one before");
+  if (early_end_) {
+    return fail(fmt::format("{}; then {} before a checkpoint was written, so --resume goes on from an earlier one",
+                            early_end_->reason, news));
+  }
   if (setbacks_in_a_row_ > charter_.max_rollbacks_in_a_row) {
     return fail(fmt::format("{}, and the job has gone back {} times without getting past step {}", news,
                             setbacks_in_a_row_ - 1, furthest_setback_));
@@ -28,6 +35,7 @@ void Coordinator::go_back(const std::string& news) {
   phase_ = Phase::kGathering;
   try {
     snapshots_.abandon("a server was lost");
+    if (distrust) recorder_.set_damaged_aside();
     const std::optional<Recorder::Restart> restart = recorder_.go_back();
     catalog_.go_back(restart ? restart->folder : "", restart ? restart->tables : 0);
     progress_ = restart ? restart->progress : charter_.progress.value_or(Ledger());
@@ -46,8 +54,7 @@ void Coordinator::go_back(const std::string& news) {
 
 void Coordinator::move_shards() {
   layout_.advance();
-  if (!layout_.is_frozen() && snapshots_.is_empty() && stop_reason_.empty() && layout_.can_hand_over())
-    layout_.freeze();
+  if (!layout_.is_frozen() && snapshots_.is_empty() && !early_end_ && layout_.can_hand_over()) layout_.freeze();
 
   const size_t before = std::exchange(moves_left_, layout_.moves_left());
   if (before == 0 && moves_left_ > 0) log::info("{} copies of shards are to be made or handed over", moves_left_);

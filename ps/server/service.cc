@@ -1,5 +1,6 @@
 #include "ps/server/service.h"
 
+#include <atomic>
 #include <mutex>
 
 #include "common/base/error.h"
@@ -28,7 +29,7 @@ Identity listen(net::Loop& loop, const ServerServiceOptions& options) {
 
 }  // namespace
 
-class ServerService::State : private Member {
+class ServerService::State : private Member, private net::Machine {
  public:
   explicit State(const ServerServiceOptions& options)
       : folder_(options.data_dir),
@@ -40,7 +41,7 @@ class ServerService::State : private Member {
         link_(options.coordinator, identity_, *this) {}
 
   void run() {
-    link_.attend([this] { loop_.run(server_); });
+    link_.attend([this] { loop_.run(*this); });
   }
 
   void drain() {
@@ -51,7 +52,17 @@ class ServerService::State : private Member {
   }
 
  private:
+  void receive(const net::Peer& peer, const net::Message& message, Time now) override {
+    server_.receive(peer, message, now);
+  }
+
+  Time advance(Time now) override {
+    ++turns_;
+    return std::min(server_.advance(now), now + kHeartbeatInterval);
+  }
+
   void describe(Heartbeat& heartbeat) override {
+    heartbeat.turns = loading_ ? ++turns_ : turns_.load();
     const std::lock_guard lock(mutex_);
     heartbeat.server = report_;
     heartbeat.draining = draining_;
@@ -66,7 +77,11 @@ class ServerService::State : private Member {
       std::unique_lock lock(mutex_);
       const Directive latest = std::exchange(waiting_, std::nullopt).value();
       lock.unlock();
+      // Loading a checkpoint may take any time.
+      const uint64_t incarnation = latest.view->servers.empty() ? 0 : latest.view->incarnation;
+      loading_ = std::exchange(incarnation_, incarnation) != incarnation;
       server_.obey(latest, now);
+      loading_ = false;
     });
   }
 
@@ -76,6 +91,9 @@ class ServerService::State : private Member {
     if (urgent) link_.report_now();
   }
 
+  std::atomic<uint64_t> turns_ = 0;
+  std::atomic<bool> loading_ = false;
+  uint64_t incarnation_ = 0;
   std::mutex mutex_;
   ServerReport report_;
   bool draining_ = false;

@@ -2,9 +2,10 @@
 
 import os
 import signal
+import time
 
 import pytest
-from harness import ENDLESS, roles, write_job
+from harness import ENDLESS, overrides, roles, write_job
 
 ROWS, BATCHES = 4000, 125
 STEADY = {
@@ -127,6 +128,65 @@ def test_a_job_without_a_checkpoint_goes_back_to_its_start(cistern, job):
     kill(run, members(go_on(run), "server", "serving")[0])
     assert go_on(run)["setbacks"]["steps_repeated"] >= 40
     assert "to its start" in run.log()
+
+
+def test_going_back_passes_over_a_damaged_checkpoint(cistern, job):
+    run = cistern.start_training(job, ENDLESS | {"evaluation.every_steps": 0, "checkpoint.every_steps": 100})
+    run.wait_for(lambda _: len(list(run.folder.glob("checkpoints/*/manifest"))) >= 2, "two checkpoints")
+    cistern.run("scale", run.folder, "--trainers", 0)
+    run.wait_for(lambda status: "a trainer" in status["detail"], "the pause")
+    folder = run.folder / "checkpoints"
+    run.process.until(lambda: all(time.sleep(0.1) or not list(folder.glob("*/UNFINISHED")) for _ in range(10)), "rest")
+    newest = max(folder.glob("step-*"))
+    [victim] = newest.glob("server-0/MANIFEST-*")
+    victim.write_bytes(victim.read_bytes()[:-1])
+
+    kill(run, members(run.status(), "server", "serving")[0])
+    cistern.run("scale", run.folder, "--trainers", 1)
+    assert go_on(run)["setbacks"]["rollbacks"] == 2
+    assert (folder / f"damaged-{newest.name}").exists()
+
+
+def test_an_outage_of_many_servers_does_not_fail_the_job(cistern, job):
+    run = cistern.start_training(job, ENDLESS | {"cluster.servers": 6, "cluster.member_timeout": "2s"})
+    for server in settled(run, 6)[1:]:
+        os.kill(server["pid"], signal.SIGSTOP)
+        time.sleep(0.3)
+    run.wait_for(lambda status: len(members(status, "server", "lost")) == 5, "their expiry")
+    assert go_on(run)["setbacks"]["rollbacks"] == 1
+
+
+@pytest.mark.long
+def test_the_launcher_replaces_a_trainer_that_stays_frozen(cistern, job):
+    run = cistern.start_training(job, ENDLESS | {"cluster.member_timeout": "2s"})
+    go_on(run)
+    os.kill(run.pids("trainer")[0], signal.SIGSTOP)
+    run.wait_for_members("trainer", 1, "lost")
+    go_on(run)
+
+
+def test_data_that_a_newcomer_cannot_read_fails_only_it(cistern):
+    job = write_job(cistern.folder)
+    run = cistern.start_coordinator(job, *overrides(ENDLESS | {"cluster.member_timeout": "1h"}))
+    _, veteran = (cistern.start_member(role, run.address()) for role in ("server", "trainer"))
+    run.wait_for(
+        lambda status: status["step"] > 40 and members(status, "trainer", "working", "idle")[0]["batches"], "work"
+    )
+    veteran.signal(signal.SIGSTOP)
+    (cistern.folder / "train.csv").rename(cistern.folder / "away.csv")
+    assert "train.csv" in cistern.start_member("trainer", run.address()).wait(2).err
+    (cistern.folder / "away.csv").rename(cistern.folder / "train.csv")
+    veteran.signal(signal.SIGCONT)
+    go_on(run)
+
+
+def test_a_job_that_its_data_fails_keeps_what_it_learned(cistern):
+    run = cistern.start_training(write_job(cistern.folder), ENDLESS | {"evaluation.every_steps": 0})
+    step = go_on(run)["step"]
+    (cistern.folder / "train.csv").write_text("label\n")
+    summary = run.wait(2).summary()
+    assert summary["status"] == "failed" and "train.csv" in summary["reason"]
+    assert int(summary["checkpoint"].rpartition("step-")[2]) >= step
 
 
 def test_a_job_with_no_trainer_waits_and_says_so(cistern, job):
