@@ -117,6 +117,9 @@ int server(const Arguments& arguments) {
 int trainer(const Arguments& arguments) {
   name_process("trainer");
   const nn::Device device{nn::choose_devices(arguments.devices).cuda_indices, threads_of(arguments)};
+  // Where it shares cores with a server, that goes first: the next step waits for its answer.
+  constexpr int kNiceness = 5;
+  if (device.cuda_indices.empty()) std::ignore = ::nice(kNiceness);
   cistern::trainer::Session session({arguments.coordinator, ps::Role::kTrainer, describe(device)});
   const StopWatcher watcher([&](int) { session.quit(); });
   cistern::trainer::run_trainer(session, device);

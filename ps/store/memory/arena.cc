@@ -17,6 +17,7 @@ constexpr size_t kMappedBytes = kRegionBytes + kHugePageBytes;
 }  // namespace
 
 Arena::~Arena() {
+  if (populating_.valid()) populating_.wait();
   for (void* region : regions_) ::munmap(region, kMappedBytes);
 }
 
@@ -38,7 +39,19 @@ std::byte* Arena::take() {
     ::madvise(next_, kRegionBytes, MADV_HUGEPAGE);  // Only speed depends on it.
   }
   ++touched_slabs_;
+  populate_ahead();
   return std::exchange(next_, next_ + kSlabBytes);
+}
+
+// Clearing a fresh huge page takes a millisecond or more, which a push would otherwise wait for.
+void Arena::populate_ahead() {
+  constexpr size_t kStepBytes = 2 * kHugePageBytes;
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE; before Linux 5.14 the call just fails.
+  const auto left = static_cast<size_t>(end_ - next_);
+  if (touched_slabs_ * kSlabBytes < 4 * kStepBytes || left % kStepBytes >= kSlabBytes || left < 2 * kStepBytes) return;
+  populating_ = std::async(std::launch::async, [from = end_ - left / kStepBytes * kStepBytes + kStepBytes] {
+    ::madvise(from, kStepBytes, kPopulateWrite);
+  });
 }
 
 void Arena::give_back(std::byte* slab) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <future>
 #include <mutex>
 #include <vector>
 
@@ -24,6 +25,9 @@ class Arena {
   size_t resident_bytes() const;
 
  private:
+  void populate_ahead();
+
+  std::future<void> populating_;
   mutable std::mutex mutex_;
   std::vector<void*> regions_;
   std::vector<std::byte*> idle_;
