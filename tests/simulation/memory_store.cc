@@ -72,6 +72,7 @@ struct Store::State {
   Time exportable;
 };
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): store.h declares it so.
 Store::Store(StoreOptions options) : state_(std::make_unique<State>(options)) {
   for (const ShardId shard : options.shards) state_->shards[shard] = {};
   state_->drive.contents->shards = &state_->shards;

@@ -99,7 +99,7 @@ TEST(PlantedBug, AnEarlyAcknowledgementIsCaught) {
 
 /// The coordinator's load for each simulated second of a job in which a batch takes a second.
 Load load_of(uint32_t trainers, uint32_t servers) {
-  Scenario scenario = plain_scenario(2 * trainers, 3);
+  Scenario scenario = plain_scenario(trainers, 2);
   scenario.charter.cluster.servers = servers;
   scenario.charter.cluster.shards = 2 * servers;
   scenario.charter.awaited_trainers = scenario.trainers = trainers;
