@@ -11,12 +11,12 @@ Holdings::Holdings(StoreOptions options, const View& view)
       all_shards_(options.shard_count),
       store_(std::move(options)),
       sieve_(store_.tables(), all_shards_) {
-  for (const ShardId shard : leads_) shards_[shard].whole = true;
   if (!view.restore_from.empty() && !leads_.empty()) {
     for (TableId table = 0; table < view.restored_tables; ++table) store_.declare(view.tables.at(table));
     store_.restore(view.restore_from, view.restore_progress);
   }
   declare(view);
+  for (const ShardId shard : leads_) shards_[shard] = {0, true, store_.ledger(shard).total().batches};
   read_clock();
 }
 
@@ -31,7 +31,7 @@ void Holdings::take(const Duties& duties) {
     if (held == shards_.end() || (!held->second.whole && held->second.copy != copy)) {
       throw Error("the coordinator counts on a copy of shard {} that this server does not have", shard);
     }
-    next[shard] = {copy, held->second.whole};
+    next[shard] = {copy, held->second.whole, held->second.steps};
     shards_.erase(held);
   };
   for (const ShardId shard : duties.leads) keep(shard, 0);
@@ -70,6 +70,7 @@ Ledger Holdings::progress() {
 
 // The coordinator closes only what leaders have reported, and they report only what their whole backups have.
 void Holdings::close(const IntervalSet& closed) {
+  if (closed == closed_) return;
   closed_ = closed;
   for (const auto& [shard, state] : shards_) {
     if (state.whole) store_.ledger(shard).close(closed_);
@@ -107,7 +108,7 @@ std::optional<Change> Holdings::next_commit(uint64_t committed, uint64_t step_li
     if (commit.shards.empty()) continue;
     // A shard that was taken over may be a round behind the others. Left so, it would hide them from the gate.
     if (held.round < rounds().second) return commit;
-    if (held.round < committed && store_.ledger(commit.shards.front()).total().batches < step_limit) return commit;
+    if (held.round < committed && shards_.at(commit.shards.front()).steps < step_limit) return commit;
   }
   return std::nullopt;
 }
@@ -130,6 +131,7 @@ void Holdings::execute(const Change& change) {
     case Change::Kind::kLive:
       for (const ShardId shard : change.shards) {
         shards_.at(shard).whole = true;
+        shards_.at(shard).steps = store_.ledger(shard).total().batches;
         store_.ledger(shard).close(closed_);
       }
   }
@@ -169,6 +171,7 @@ void Holdings::apply(const Change& change) {
   }
   for (const ShardId shard : change.shards) {
     for (const auto& [split, tally] : change.batches) store_.ledger(shard).record(split, tally);
+    shards_.at(shard).steps += all.batches;
   }
   read_clock();
 }
@@ -200,7 +203,7 @@ bool Holdings::holds_round(ShardId shard) const {
 
 void Holdings::read_clock() {
   clock_ = leads_.empty() ? 0 : kNever;
-  for (const ShardId shard : leads_) clock_ = std::min(clock_, store_.ledger(shard).total().batches);
+  for (const ShardId shard : leads_) clock_ = std::min(clock_, shards_.at(shard).steps);
 }
 
 }  // namespace cistern::ps

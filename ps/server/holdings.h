@@ -57,6 +57,7 @@ class Holdings {
   struct Shard {
     uint64_t copy = 0;  ///< 0 for one that it leads.
     bool whole = false;
+    uint64_t steps = 0;  ///< Its ledger's total, which takes a walk over all open splits to add up.
   };
 
   void apply(const Change& change);

@@ -20,6 +20,7 @@ std::optional<wire::Stamp::Reader> client_stamp(const net::Header& header) {
 }  // namespace
 
 void Server::obey(const Directive& directive, Time now) {
+  report_gap_ = directive.report_gap;
   const std::shared_ptr<const View> before = std::exchange(view_, directive.view);
   if (view_->incarnation != before->incarnation) {
     state_.reset();
@@ -134,7 +135,9 @@ void Server::report(Time now) {
     published_.stalled_feeds = std::move(stalled);
     options_.publish(published_, true);
   }
-  if (report_waits_ || (!urgent_ && now < next_report_)) return;
+  // A report lists every open split, so none is made that a heartbeat could not yet carry.
+  if (report_waits_ || now < last_report_ + report_gap_ || (!urgent_ && now < next_report_)) return;
+  last_report_ = now;
   ServerReport report{.ready = true,
                       .gate_version = orders_.gate_version,
                       .duties_version = orders_.duties.version,

@@ -62,6 +62,8 @@ class Server : public net::Machine {
   ServerReport published_;
   bool urgent_ = false;
   bool report_waits_ = false;  ///< For the backups.
+  Duration report_gap_{};
+  Time last_report_;
   Time next_report_;
   Time frozen_since_;
   Duration longest_hold_{};
