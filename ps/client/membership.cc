@@ -49,7 +49,7 @@ Time Membership::advance(Time now) {
   if (!ended_) watch_silence(now);
   if (now >= next_heartbeat_) {
     last_sent_ = now;
-    next_heartbeat_ = now + kHeartbeatInterval;
+    next_heartbeat_ = now + std::max(kHeartbeatInterval, report_gap_);
     send_heartbeat();
   }
   return next_heartbeat_;

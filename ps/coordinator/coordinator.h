@@ -85,6 +85,7 @@ class Coordinator : public net::Machine {
   /// Those that are active and not retiring, in order of joining.
   std::vector<Seat*> staying(Role role);
   Duration report_gap() const;
+  Duration server_report_gap() const;
 
   void lose_server(const Seat& seat, const std::string& news);
   /// With `distrust`, the checkpoints are first verified byte by byte.

@@ -15,6 +15,7 @@ constexpr int kServerTimeoutFactor = 3;
 constexpr int kHungServerTimeoutFactor = 9;  // By default still within the patience of clients.
 
 constexpr size_t kMembersServedAtOnce = 32;
+constexpr Duration kGapPerServer = std::chrono::milliseconds(10);
 constexpr Duration kGapPerMember = std::chrono::microseconds(100);
 
 std::string whereabouts(const Seat& seat) {
@@ -215,7 +216,7 @@ void Coordinator::tell(Seat& seat, bool even_if_unchanged) {
   if (seat.peer.empty() || (!changed && !even_if_unchanged)) return;
   ++wanted.sequence;
   wanted.step = step_;
-  wanted.report_gap = report_gap();
+  wanted.report_gap = seat.role() == Role::kServer ? server_report_gap() : report_gap();
   if (seat.role() == Role::kClient) {
     // Apart from the streams that any restored ledger knows.
     wanted.stream = kFirstStream | ((hash_combine(wanted.view->incarnation, generation_) << 24) + seat.number);
@@ -240,6 +241,14 @@ std::vector<Seat*> Coordinator::staying(Role role) {
   std::vector<Seat*> seats = roster_.present();
   std::erase_if(seats, [&](const Seat* seat) { return seat->role() != role || state_of(*seat) == "leaving"; });
   return seats;
+}
+
+// Each server's report lists every open split. While nothing waits on them, all servers together send a fixed number.
+Duration Coordinator::server_report_gap() const {
+  const bool steady = phase_ == Phase::kRunning && charter_.train.mode == Mode::kAsync && moves_left_ == 0;
+  if (!steady || report_gap() == Duration()) return report_gap();
+  const Duration longest = std::min(charter_.member_timeout, kCoveredServerTimeout) / 2;
+  return std::clamp<Duration>(layout_.whereabouts().sites.size() * kGapPerServer, report_gap(), longest);
 }
 
 Duration Coordinator::report_gap() const {

@@ -118,8 +118,11 @@ Load load_of(uint32_t trainers, uint32_t servers) {
 
 TEST(LongSimulation, TheCoordinatorsMessagesGrowLinearly) {
   const Load small = load_of(50, 5);
-  for (const uint32_t factor : {2, 5, 10, 20})
-    EXPECT_LE(load_of(50 * factor, 5 * factor).messages, small.messages * factor * 5 / 4);
+  for (const uint32_t factor : {2, 5, 10, 20}) {
+    const Load large = load_of(50 * factor, 5 * factor);
+    EXPECT_LE(large.messages, small.messages * factor * 5 / 4);
+    EXPECT_LE(large.bytes, small.bytes * factor * 3 / 2);
+  }
 }
 
 }  // namespace
