@@ -250,7 +250,9 @@ class Stress {
     EXPECT_EQ(rows, model.rows());
   }
 
-  std::map<SnapshotId, Pinned>::iterator any_pin() { return std::next(pins_.begin(), pins_.empty() ? 0 : random_.below(pins_.size())); }
+  std::map<SnapshotId, Pinned>::iterator any_pin() {
+    return std::next(pins_.begin(), pins_.empty() ? 0 : random_.below(pins_.size()));
+  }
   bool writing() const {
     return std::ranges::any_of(pins_, [](const auto& pin) { return !pin.second.folder.empty(); });
   }
