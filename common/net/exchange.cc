@@ -23,7 +23,8 @@ void Exchange::start(Call call, Done done, Time now) {
   if (!aborted_.empty()) return done({Outcome::Kind::kUnanswered, aborted_});
   if (open_.empty()) stalls_.lost_since_last(now);
   Open& open = open_[call.number] = {{}, call.patience, std::move(done)};
-  for (auto& [peer, request] : call.requests) {
+  auto requests = std::move(call.requests);
+  for (auto& [peer, request] : requests) {
     outbox_.send(peer, request);
     open.legs.push_back({.peer = std::move(peer),
                          .request = std::move(request),
