@@ -28,7 +28,8 @@ add_link_options(LINKER:--as-needed)
 
 # GCC 12 reports -Wrestrict inside std::string for correct code.
 set(warnings -Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
-if(CISTERN_WERROR)
+# Under sanitizers, GCC warns falsely inside the standard library.
+if(CISTERN_WERROR AND NOT CISTERN_SANITIZE)
   list(APPEND warnings -Werror)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
