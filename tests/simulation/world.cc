@@ -52,8 +52,7 @@ class World {
     }
     const ps::Status& ending = *stage_.ending;
     // A job stops if the servers that were to stay are lost while the others are leaving.
-    if (servers_were_retired_ &&
-        (ending.detail == "the last server was told to stop" || ending.detail.ends_with("from the one before"))) {
+    if (servers_were_retired_ && ending.detail.starts_with("the last server was told to stop")) {
       ++stage_.counts["job stopped"];
       return std::nullopt;
     }
