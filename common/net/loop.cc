@@ -2,6 +2,8 @@
 
 #include <utility>  // Boost 1.74's Asio needs it first.
 
+#include <sys/eventfd.h>
+
 #include <atomic>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
@@ -12,6 +14,7 @@
 #include <thread>
 
 #include "common/base/error.h"
+#include "common/base/files.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/net/dialler.h"
@@ -33,12 +36,12 @@ uint64_t bytes_of(const Message& message) {
   return bytes;
 }
 
-/// Watches one of ZeroMQ's descriptors.
+/// Watches a descriptor that is another's to close.
 class Signal : public std::enable_shared_from_this<Signal> {
  public:
   Signal(asio::io_context& io, int descriptor, std::function<void()> ready)
       : descriptor_(io, descriptor), ready_(std::move(ready)) {}
-  ~Signal() { descriptor_.release(); }  // It is ZeroMQ's to close.
+  ~Signal() { descriptor_.release(); }
 
   void await() {
     descriptor_.async_wait(asio::posix::descriptor_base::wait_read, [weak = weak_from_this()](const auto& error) {
@@ -67,6 +70,10 @@ struct Loop::State {
   Scout scout;
   asio::io_context io{1};
   asio::steady_timer timer{io};
+  // Asio's `post` wakes the loop while it holds a lock that the loop needs next. A thread of low priority loses its
+  // core right there, and the loop would wait until it runs again.
+  const Descriptor bell{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+  std::shared_ptr<Signal> bell_signal;
   Time timer_due = Time::max();
   std::unique_ptr<Listener> listener;
   std::map<Peer, Dialled> dialled;
@@ -176,7 +183,17 @@ struct Loop::State {
   }
 };
 
-Loop::Loop(Access access) : state_(std::make_unique<State>()) { state_->access = std::move(access); }
+Loop::Loop(Access access) : state_(std::make_unique<State>()) {
+  State& state = *state_;
+  state.access = std::move(access);
+  if (state.bell.number() < 0) throw Error("cannot start an event loop: {}", last_system_error());
+  state.bell_signal = std::make_shared<Signal>(state.io, state.bell.number(), [&state] {
+    eventfd_t rings = 0;
+    ::eventfd_read(state.bell.number(), &rings);
+    state.turn_soon();
+  });
+  state.bell_signal->await();
+}
 
 Loop::~Loop() { join(); }
 
@@ -207,9 +224,7 @@ void Loop::post(std::function<void(Time)> task) {
   });
 }
 
-void Loop::wake() {
-  asio::post(state_->io, [this] { state_->turn_soon(); });
-}
+void Loop::wake() { ::eventfd_write(state_->bell.number(), 1); }
 
 void Loop::stop() {
   asio::post(state_->io, [this] { state_->io.stop(); });

@@ -34,7 +34,7 @@ void Loader::start_queued() {
   for (; !queued_.empty() && floats_started_ < kMaxFloatsStarted; queued_.pop_front()) {
     const std::shared_ptr<Load> load = queued_.front();
     floats_started_ += load->floats;
-    readers_.post([this, load] { load->found = database_.read(load->view, load->ids); },
+    readers_.post([this, load] { load->found = database_.read(std::exchange(load->view, {}), load->ids); },
                   [this, load](const std::string& error) {
                     running_.erase(load->ticket);
                     floats_waiting_ -= load->floats;

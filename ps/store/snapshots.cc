@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/base/priority.h"
 
 namespace cistern::ps {
 
@@ -72,12 +73,15 @@ void HeldSnapshots::publish(SnapshotId id, const WriteBack::Written* written) {
   if (written == nullptr) throw Error("{}", tier_.write_back.failure());
   if (!written->capture) throw Error("{}", written->error);
   const auto outcome = std::make_shared<CheckpointOutcome>(CheckpointOutcome{id});
-  publishing_.post([this, outcome, capture = written->capture, part = describe(id, at(id).listed),
-                    folder = at(id).part_folder] { publisher_.publish(*capture, part, folder, *outcome); },
-                   [this, outcome](const std::string& error) {
-                     outcome->error = error;
-                     end_checkpoint(*outcome);
-                   });
+  publishing_.post(
+      [this, outcome, capture = written->capture, part = describe(id, at(id).listed), folder = at(id).part_folder] {
+        give_way_to_requests();
+        publisher_.publish(*capture, part, folder, *outcome);
+      },
+      [this, outcome](const std::string& error) {
+        outcome->error = error;
+        end_checkpoint(*outcome);
+      });
 }
 
 std::optional<CheckpointOutcome> HeldSnapshots::poll() {

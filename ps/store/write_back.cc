@@ -26,11 +26,13 @@ void WriteBack::release(Pin& pin) {
     pin.keeps = Pin::Keeps::kUnwritten;
     return;
   }
-  // It may hold the last links to files that have been merged, and deleting those takes long.
-  if (auto ended = written_.extract(pin.epoch)) {
-    writer_.post([written = std::move(ended.mapped())] {}, [](const std::string&) {});
-  }
+  if (auto ended = written_.extract(pin.epoch)) discard(std::move(ended.mapped()));
   memory_.remove_pin(pin);
+}
+
+// Releasing a view waits for RocksDB's lock, and a capture may hold the last links to files, which take long to delete.
+void WriteBack::discard(Written written) {
+  writer_.post([ended = std::move(written)] {}, [](const std::string&) {});
 }
 
 void WriteBack::advance() {
@@ -96,9 +98,12 @@ void WriteBack::finish(Written written) {
     return;
   }
   memory_.disk_epoch = pin.epoch;
-  latest_ = written.view;
+  discard({std::exchange(latest_, written.view)});
   allow_expiry(memory_.pins.front());
-  if (pin.keeps == Pin::Keeps::kUnwritten) return memory_.remove_pin(pin);
+  if (pin.keeps == Pin::Keeps::kUnwritten) {
+    discard(std::move(written));
+    return memory_.remove_pin(pin);
+  }
   written_[pin.epoch] = std::move(written);
 }
 

@@ -58,6 +58,7 @@ class WriteBack {
   std::vector<ShardId> outdated_shards() const;
   void send(const std::shared_ptr<RecordBatch>& batch, bool last);
   void finish(Written written);
+  void discard(Written written);
   void allow_expiry(const Pin& oldest);
 
   Memory& memory_;

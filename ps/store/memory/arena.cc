@@ -50,6 +50,8 @@ void Arena::populate_ahead() {
   constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE; before Linux 5.14 the call just fails.
   const auto left = static_cast<size_t>(end_ - next_);
   if (touched_slabs_ * kSlabBytes < 4 * kStepBytes || left % kStepBytes >= kSlabBytes || left < 2 * kStepBytes) return;
+  // Replacing a future waits for it.
+  if (populating_.valid() && populating_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
   populating_ = std::async(std::launch::async, [from = end_ - left / kStepBytes * kStepBytes + kStepBytes] {
     ::madvise(from, kStepBytes, kPopulateWrite);
   });
