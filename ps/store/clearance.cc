@@ -44,6 +44,7 @@ void Clearance::advance() {
   };
   if (std::erase_if(remains_, is_gone) > 0) tier_.database.condemn(tables());
   purge_if_worthwhile();
+  merge_if_top_heavy();
 }
 
 std::vector<TableId> Clearance::tables() const {
@@ -74,6 +75,18 @@ void Clearance::purge_if_worthwhile() {
   for (Remains* remains : littered) remains->disk = Remains::Disk::kPurging;
   purging_ = true;
   purger_.post([this] { tier_.database.compact(); }, [this](const std::string& error) { end_purge(error); });
+}
+
+// RocksDB merges nothing before it has eight runs, each of which may hold every row.
+void Clearance::merge_if_top_heavy() {
+  if (purging_ || !tier_.database.wants_compacting()) return;
+  if (std::exchange(merged_at_, memory_.disk_epoch) == memory_.disk_epoch) return;
+  purging_ = true;
+  purger_.post([this] { tier_.database.compact(); },
+               [this](const std::string& error) {
+                 purging_ = false;
+                 if (!error.empty()) log::warning("old versions of rows stay on disk until more is written: {}", error);
+               });
 }
 
 void Clearance::end_purge(const std::string& error) {

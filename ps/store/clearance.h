@@ -11,7 +11,7 @@ namespace cistern::ps {
 /// Clears dropped tables away, from memory and from the disk, until their numbers can be used again.
 ///
 /// A table's rows lie all over the disk's files, so only rewriting all of those frees them. That is done in the
-/// background, and put off while it would cost far more than it frees.
+/// background, and put off while it would cost far more than it frees. The same rewrite clears old versions away.
 class Clearance {
  public:
   /// Both must outlive it.
@@ -38,6 +38,7 @@ class Clearance {
 
   bool is_free_of_pins(const Remains& remains) const;
   void purge_if_worthwhile();
+  void merge_if_top_heavy();
   void end_purge(const std::string& error);
 
   Memory& memory_;
@@ -47,6 +48,7 @@ class Clearance {
   std::pair<size_t, Epoch>
       judged_;              ///< The littered tables and the disk's epoch when a purge was last put off or tried.
   bool releasing_ = false;  ///< Memory that a table held is yet to go back to the system.
+  Epoch merged_at_ = 0;     ///< The disk's epoch when old versions were last cleared away.
   TaskQueue purger_;
 };
 

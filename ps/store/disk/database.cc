@@ -136,6 +136,39 @@ struct PassingErrors : rocksdb::EventListener {
   std::atomic<int> deletion_bans = 0;  ///< RocksDB stops deleting files each time that it cannot write its manifest.
 };
 
+// Keeps the sizes of the live files at hand.
+class Survey : public rocksdb::EventListener {
+ public:
+  void follow(rocksdb::DB& db) {
+    constexpr uint64_t kNegligibleBytes = 16 * kMiB;
+    const std::lock_guard lock(mutex_);
+    std::vector<rocksdb::LiveFileMetaData> live;
+    db.GetLiveFilesMetaData(&live);
+    // A run is a file of level 0 or a whole other level. They are listed from the newest to the oldest.
+    uint64_t all = 0;
+    uint64_t oldest_run = 0;
+    for (int level = 0; const rocksdb::LiveFileMetaData& file : live) {
+      if (std::exchange(level, file.level) != file.level || level == 0) oldest_run = 0;
+      oldest_run += file.size;
+      all += file.size;
+    }
+    bytes = all;
+    is_top_heavy = all > 2 * oldest_run + kNegligibleBytes &&
+                   std::ranges::none_of(live, &rocksdb::LiveFileMetaData::being_compacted);
+  }
+
+  void OnCompactionBegin(rocksdb::DB*, const rocksdb::CompactionJobInfo&) override { is_top_heavy = false; }
+  void OnCompactionCompleted(rocksdb::DB* db, const rocksdb::CompactionJobInfo& info) override {
+    if (info.status.ok()) follow(*db);
+  }
+
+  std::atomic<uint64_t> bytes = 0;
+  std::atomic<bool> is_top_heavy = false;
+
+ private:
+  std::mutex mutex_;
+};
+
 void remove_quietly(const std::string& path) {
   std::error_code ignored;
   std::filesystem::remove_all(path, ignored);
@@ -155,6 +188,7 @@ struct Database::State {
   std::shared_ptr<rocksdb::FileSystem> file_system;
   std::shared_ptr<Atlas> atlas;
   std::shared_ptr<PassingErrors> errors = std::make_shared<PassingErrors>();
+  std::shared_ptr<Survey> survey = std::make_shared<Survey>();
   std::unique_ptr<rocksdb::Env> env;
   rocksdb::Options options;
   std::unique_ptr<rocksdb::DB> db;
@@ -192,7 +226,7 @@ struct Database::State {
     options.create_if_missing = true;
     options.use_direct_reads = options.use_direct_io_for_flush_and_compaction = direct_io;
     options.compaction_filter_factory = filters;
-    options.listeners = {atlas, std::make_shared<YieldingMerges>(), errors};
+    options.listeners = {atlas, std::make_shared<YieldingMerges>(), errors, survey};
     db = open_database(options, folder + "/db", false);
     is_open = true;
   }
@@ -300,6 +334,7 @@ View Database::commit() {
   State& state = *state_;
   state.open();
   if (state.writer) state.ingest(std::move(state.writer), state.next_file());
+  state.survey->follow(*state.db);
   return {state.db->GetSnapshot(), [db = state.db.get()](const rocksdb::Snapshot* view) { db->ReleaseSnapshot(view); }};
 }
 
@@ -404,9 +439,9 @@ void Database::stop_waiting() { state_->closing = true; }
 
 uint64_t Database::memory_bytes() const { return state_->cache->GetUsage() + state_->atlas->memory_bytes(); }
 
-uint64_t Database::disk_bytes() const {
-  return state_->is_open ? state_->property(rocksdb::DB::Properties::kLiveSstFilesSize) : 0;
-}
+uint64_t Database::disk_bytes() const { return state_->survey->bytes; }
+
+bool Database::wants_compacting() const { return state_->survey->is_top_heavy; }
 
 struct PartReader::State {
   std::unique_ptr<rocksdb::DB> db;

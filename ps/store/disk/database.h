@@ -65,11 +65,13 @@ class Database {
   /// Adds to `batch` a shard's next records from `tag` on. Returns the next tag, or 2^32.
   uint64_t scan(const View& view, ShardId shard, uint32_t tag, RecordBatch& batch) const;
 
-  /// From any thread.
+  /// From any thread. None waits for RocksDB's lock, which is held over calls to the file system.
   bool waits_for_compaction() const;
   void stop_waiting();
   uint64_t memory_bytes() const;
   uint64_t disk_bytes() const;
+  /// Whether newer files outweigh the oldest ones, and no merge is under way.
+  bool wants_compacting() const;
 
  private:
   struct State;
