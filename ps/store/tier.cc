@@ -18,6 +18,10 @@ size_t reader_threads(const StoreOptions& options) {
   return options.direct_io ? 16 : std::max<size_t>(options.workers, 2);
 }
 
+void drop_copies(Pin& pin) {
+  for (auto& copies : pin.copies) copies.reset();
+}
+
 }  // namespace
 
 Shares::Shares(uint64_t budget, size_t workers, uint64_t buffers)
@@ -44,6 +48,14 @@ void Tier::advance() {
   write_back.advance();
   if (memory_.sweep()) mailbox.post([] {});  // Comes back for the rest.
   trim_rows();
+  release_surplus();
+}
+
+// What the rows have given up to buffers must leave the arena, or it would be held twice.
+void Tier::release_surplus() {
+  if (!share_shrank_ || rows_over()) return;
+  const uint64_t resident = memory_.arena.resident_bytes() + memory_.index_arena.resident_bytes();
+  share_shrank_ = resident > shares.rows + shares.copies && memory_.arena.release_idle();
 }
 
 void Tier::write_rows() {
@@ -92,7 +104,7 @@ void Tier::trim_copies() {
     } else if (pin.keeps == Pin::Keeps::kAll || copies_over()) {
       pins_spilled_ += pin.keeps == Pin::Keeps::kAll;
       pin.keeps = Pin::Keeps::kNothing;
-      for (auto& copies : pin.copies) copies.reset();
+      drop_copies(pin);
     }
   }
 }
@@ -121,7 +133,9 @@ void Tier::allow_for_buffers(const KeyList& keys, bool at_pin) {
   if (memory_.pins.empty()) largest_at_pin_ = 0;
   // Two pushes and a reply are under way at once, and their rows may pass the share while they are served. An
   // evaluation adds two replies, and the rows read for them may pass the share of the copies.
-  shares = Shares(budget_, memory_.partition_count(), 5 * largest_request_ + 5 * largest_at_pin_);
+  const Shares next(budget_, memory_.partition_count(), 5 * largest_request_ + 5 * largest_at_pin_);
+  share_shrank_ = share_shrank_ || next.rows < shares.rows;
+  shares = next;
 }
 
 // A process may keep freed memory for speed, in each thread's heap. Once rows are on disk, the budget matters more.
@@ -137,6 +151,10 @@ Ticket Tier::fetch(const KeyList& keys, Pin* pin) {
   allow_for_buffers(keys, pin != nullptr);
   warn_if_cramped(keys);
   if (pin != nullptr) trim_copies();
+  // Dropped any later, the pin's cache would take this request's rows with it, and `load` would read them again while
+  // all else waits. An eighth is left for their index.
+  const bool crowded = memory_.copy_bytes() + row_bytes_of(keys) > copy_limit() / 8 * 7;
+  if (pin != nullptr && pin->keeps == Pin::Keeps::kNothing && crowded) drop_copies(*pin);
   // Pulls alone are not held back, so they must not outgrow the budget while the disk is being written.
   evict_by_force(shares.rows, shares.rows + shares.rows / 4);
   return loader.fetch(keys, pin, write_back.view(pin));

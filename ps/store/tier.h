@@ -56,6 +56,7 @@ class Tier {
   void trim_rows();
   void evict_by_force(uint64_t target, uint64_t limit);
   void trim_copies();
+  void release_surplus();
   uint64_t copy_limit() const;
   bool rows_over() const { return memory_.row_bytes() > shares.rows; }
   bool copies_over() const { return memory_.copy_bytes() > copy_limit(); }
@@ -67,6 +68,7 @@ class Tier {
   uint64_t largest_at_pin_ = 0;
   bool spilled_ = false;
   bool warned_ = false;
+  bool share_shrank_ = false;
   uint64_t inserted_at_write_ = 0;
   uint64_t rows_evicted_ = 0;
   uint64_t pins_spilled_ = 0;
