@@ -84,7 +84,7 @@ void MemberMonitor::measure(monitor::Exposition& out, Time now) const {
     out.gauge("cistern_server_memory_bytes", "Memory that counts against the budget.", server_.memory_bytes);
     out.gauge("cistern_server_memory_budget_bytes", "The job's cluster.server_memory.", memory_budget_);
     out.gauge("cistern_server_disk_bytes", "Its working files.", server_.disk_bytes);
-    out.gauge("cistern_server_hit_ratio", "The share of keys that were found in memory.", server_.hit_rate);
+    out.gauge("cistern_server_hit_ratio", "The share of pulled keys that were found in memory.", server_.hit_rate);
     return;
   }
   out.counter("cistern_trainer_batches_total", "Batches that the servers acknowledged.", trainer_.totals.batches);

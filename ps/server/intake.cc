@@ -50,7 +50,8 @@ bool Intake::advance() {
       trim(entry);
       // Not earlier: the entries before it may be the pieces that bring its rows.
       if (entry.tickets.empty()) {
-        for (const Change::Part& part : entry.change.parts) entry.tickets.push_back(store.fetch(part.rows.list()));
+        for (const Change::Part& part : entry.change.parts)
+          entry.tickets.push_back(store.fetch_for_update(part.rows.list()));
       }
       if (!std::ranges::all_of(entry.tickets, [&](Ticket ticket) { return store.ready(ticket); }) ||
           !store.pressure().empty())

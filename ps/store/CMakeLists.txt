@@ -5,7 +5,7 @@ target_link_libraries(cistern_ledger PUBLIC cistern_job cistern_schema)
 
 pkg_check_modules(rocksdb REQUIRED IMPORTED_TARGET GLOBAL rocksdb)
 cistern_library(store FOLDERS disk memory optimizers
-  PUBLIC cistern_ledger PRIVATE PkgConfig::rocksdb PkgConfig::highway PkgConfig::xxhash)
+  PUBLIC cistern_ledger PRIVATE absl::cleanup PkgConfig::rocksdb PkgConfig::highway PkgConfig::xxhash)
 list(TRANSFORM ledger_sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 get_target_property(sources cistern_store SOURCES)
 list(REMOVE_ITEM sources ${ledger_sources})

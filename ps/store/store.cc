@@ -1,5 +1,7 @@
 #include "ps/store/store.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <set>
 #include <utility>
 
@@ -34,6 +36,12 @@ struct Store::State {
     tier.database.expire({});  // The shard's steps may start again.
   }
 
+  /// Puts the keys that miss while it lives down to an update.
+  auto blame_update() {
+    return absl::Cleanup(
+        [this, before = tier.loader.keys_missed()] { keys_missed_by_updates += tier.loader.keys_missed() - before; });
+  }
+
   const StoreOptions options;
   Memory memory;
   Tier tier;
@@ -46,6 +54,7 @@ struct Store::State {
   std::vector<double> rates;
   std::vector<Ledger> ledgers;  // By shard.
   uint64_t keys_read = 0;
+  uint64_t keys_missed_by_updates = 0;
 };
 
 Store::Store(StoreOptions options) : state_(std::make_unique<State>(std::move(options))) {}
@@ -147,6 +156,7 @@ uint64_t Store::read(SnapshotId snapshot, const KeyList& keys, std::span<float> 
 void Store::apply(const Update& update, std::span<const ShardId> shards) {
   State& state = *state_;
   if (shards.empty()) return;
+  const auto blame = state.blame_update();
   state.tier.make_room();
   state.tier.load(update.keys, nullptr);
   state.memory.apply(update, shards);
@@ -160,6 +170,11 @@ void Store::apply(const Update& update, std::span<const ShardId> shards) {
 
 Ticket Store::fetch(const KeyList& keys, std::optional<SnapshotId> snapshot) {
   return state_->tier.fetch(keys, snapshot ? state_->snapshots.at(*snapshot).pin : nullptr);
+}
+
+Ticket Store::fetch_for_update(const KeyList& keys) {
+  const auto blame = state_->blame_update();
+  return fetch(keys);
 }
 
 bool Store::has_room(const KeyList& keys) const { return state_->tier.has_room(keys); }
@@ -221,7 +236,7 @@ StoreStats Store::stats() const { return stats(state_->memory.shards()); }
 
 StoreStats Store::stats(std::span<const ShardId> shards) const {
   for (const ShardId shard : shards) state_->require_held(shard);
-  StoreStats stats{.keys_read = state_->keys_read};
+  StoreStats stats{.keys_read = state_->keys_read, .keys_missed_by_updates = state_->keys_missed_by_updates};
   for (TableId table = 0; table < state_->specs.size(); ++table) {
     TableStats& own = stats.tables.emplace_back(TableStats{.rate = state_->rates[table]});
     for (const ShardId shard : shards) own.rows += state_->memory.census.at(table, shard).rows;

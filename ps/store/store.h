@@ -60,15 +60,18 @@ struct TableStats {
 struct StoreStats {
   std::vector<TableStats> tables;  ///< By TableId.
   uint64_t memory_bytes = 0;
-  uint64_t disk_bytes = 0;   ///< The files of the working folder.
-  uint64_t keys_read = 0;    ///< Keys whose current weights were read.
-  uint64_t keys_missed = 0;  ///< Keys that had to be looked for on disk, new ones included.
+  uint64_t disk_bytes = 0;              ///< The files of the working folder.
+  uint64_t keys_read = 0;               ///< Keys whose current weights were read.
+  uint64_t keys_missed = 0;             ///< Keys that had to be looked for on disk, new ones included.
+  uint64_t keys_missed_by_updates = 0;  ///< Those of them that were wanted for an update, not for a read.
   uint64_t rows_evicted = 0;
   uint64_t rows_written = 0;  ///< To the working folder.
   uint64_t pins_spilled = 0;  ///< Snapshots whose copies outgrew their share of memory.
 
+  /// The share of the keys read that did not need the disk. An announced key may miss before it is read.
   double hit_rate() const {
-    return keys_missed < keys_read ? 1 - double(keys_missed) / double(keys_read) : keys_missed == 0;
+    const uint64_t missed = keys_missed - keys_missed_by_updates;
+    return missed < keys_read ? 1 - double(missed) / double(keys_read) : missed == 0;
   }
 };
 
@@ -130,6 +133,8 @@ class Store {
 
   /// Starts loading those of `keys` that are on disk, as they are now or at a pin.
   Ticket fetch(const KeyList& keys, std::optional<SnapshotId> snapshot = {});
+  /// The same for the keys of an update, which do not count in the hit rate.
+  Ticket fetch_for_update(const KeyList& keys);
   /// Whether a `fetch` of `keys` would keep to the budget. If not, the disk is at work: ask again after the next
   /// `poll`.
   bool has_room(const KeyList& keys) const;

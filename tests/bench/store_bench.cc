@@ -326,6 +326,7 @@ void bench_tier(const Shape& shape, const std::string& checkpoint, bool direct_i
   StoreStats stats = server.store.stats();
   stats.keys_read -= warm.keys_read;
   stats.keys_missed -= warm.keys_missed;
+  stats.keys_missed_by_updates -= warm.keys_missed_by_updates;
   fmt::print("hit rate {:.1f}% of distinct keys; {} rows written a step; {} on disk\n", stats.hit_rate() * 100,
              (stats.rows_written - warm.rows_written) / shape.timed_steps, format_bytes(stats.disk_bytes));
 }
@@ -376,7 +377,7 @@ void bench_plain(const Shape& shape, const std::string& checkpoint, bool direct_
 
   ThreadPool threads(direct_io ? 16 : 2);
   Shape shorter = shape;
-  shorter.warm_steps = shorter.timed_steps = shape.timed_steps / 2;
+  shorter.warm_steps = shorter.timed_steps = shape.timed_steps / (direct_io ? 4 : 2);
   time_steps(
       shorter,
       [&](const Batch& batch, const Batch&) {

@@ -275,6 +275,23 @@ TEST_F(FaultyDisk, IsNotReadAgainForAnnouncedKeys) {
   EXPECT_EQ(server.store.stats().keys_missed, kBatch / 4);
 }
 
+TEST_F(FaultyDisk, IsNotReadAgainForWhatWasFetchedAtAPin) {
+  fill();
+  server.store.pin(1);
+  server.store.start_checkpoint(1, root / "part");
+  server.await_outcome();
+  for (int number = 0; number < 8; ++number) server.push(batch(number));
+  ASSERT_EQ(server.store.stats().pins_spilled, 1U);
+  for (int number = 0; number < 10; ++number) {
+    const Ticket ticket = server.store.fetch(batch(number).list(), 1);
+    while (!server.store.ready(ticket)) server.wait_and_poll();
+    server.store.poll();
+    fails_reads = true;
+    EXPECT_THAT(server.pull(1, batch(number)), Each(-1));
+    fails_reads = false;
+  }
+}
+
 TEST_F(FaultyDisk, IsHardlyReadForNewKeys) {
   fill();
   server.pull(batch(100));  // Loads the filters.

@@ -153,6 +153,43 @@ TEST(Tier, APinSurvivesEveryRowBeingRewrittenWithinTheBudget) {
   EXPECT_LT(stats.memory_bytes, kBudget + 4 * kMiB);  // Each worker has a few slabs that are partly used.
 }
 
+TEST(Tier, TheHitRateIsThatOfReadsAlone) {
+  TestServer server({summing_table("t", 16)}, {.shard_count = 4, .memory_budget = 2 * kMiB});
+  for (int number = 0; number < 100; ++number) {
+    if (number % 2 == 0) server.store.fetch_for_update(batch(number).list());
+    server.push(batch(number));
+  }
+  EXPECT_GT(server.store.stats().keys_missed, 50 * kBatch);
+  EXPECT_EQ(server.store.stats().hit_rate(), 1);
+  for (int use = 0; use < 4; ++use) server.pull(batch(100));
+  EXPECT_EQ(server.store.stats().hit_rate(), 0.75);
+}
+
+TEST(Tier, MemoryThatRowsGiveUpToBuffersGoesBackToTheSystem) {
+  constexpr uint64_t kBudget = 64 * kMiB;
+  constexpr uint32_t kDim = 1024;
+  TestServer server({summing_table("t", kDim)}, {.shard_count = 4, .memory_budget = kBudget});
+  for (Key first = 0; first < 12'000; first += 100) server.push(run_of_keys(0, first, 100, kDim));
+  server.write_part(server.options.data_dir + "/part");
+  EXPECT_GT(server.store.stats().memory_bytes, kBudget / 2);
+  const Ticket ticket = server.store.fetch(run_of_keys(0, 0, 2000, kDim).list());
+  while (!server.store.ready(ticket)) server.wait_and_poll();
+  server.store.poll();
+  EXPECT_LT(server.store.stats().memory_bytes, kBudget / 2);
+}
+
+TEST(Tier, OldVersionsLeaveTheDiskOnceTheyOutweighTheRows) {
+  constexpr uint32_t kDim = 1024;
+  const Request all = run_of_keys(0, 0, 5000, kDim);
+  TestServer server({summing_table("t", kDim)}, {.shard_count = 4});
+  for (int round = 0; round < 3; ++round) {
+    server.push(all);
+    server.write_part(fmt::format("{}/part-{}", server.options.data_dir, round));
+  }
+  while (server.store.stats().disk_bytes > 2.1 * all.gradients.size() * sizeof(float)) server.wait_and_poll();
+  EXPECT_THAT(server.pull(all), Each(-3));
+}
+
 TEST(Tier, ExpiredRowsLeaveTheDisk) {
   TestServer server({summing_table("t", 16, {.expire_after = 10})}, {.shard_count = 4, .memory_budget = kMiB});
   for (int number = 0; number < 300; ++number) server.push(batch(number));
