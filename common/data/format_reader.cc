@@ -4,19 +4,29 @@
 #include <array>
 
 namespace cistern::data {
+
+// One line for each format: its name, and what its files start with. The first that matches is taken, and the last
+// matches every file. A file in this folder or below defines make_NAME_reader and survey_NAME.
+#define CISTERN_FORMATS(FORMAT) \
+  FORMAT(parquet, "PAR1")       \
+  FORMAT(text, "")
+
+#define CISTERN_DECLARE(name, magic)                                            \
+  std::unique_ptr<FormatReader> make_##name##_reader(const DataConfig& config); \
+  void survey_##name(const InputFile& file, Survey& survey);
+#define CISTERN_ENTRY(name, magic) Format{magic, make_##name##_reader, survey_##name},
+
+CISTERN_FORMATS(CISTERN_DECLARE)
+
 namespace {
 
 struct Format {
-  std::string_view magic;  ///< What its files start with.
+  std::string_view magic;
   std::unique_ptr<FormatReader> (*make)(const DataConfig&);
   void (*survey)(const InputFile&, Survey&);
 };
 
-/// The first that matches is taken; the last matches every file.
-constexpr std::array kFormats = {
-    Format{"PAR1", make_parquet_reader, survey_parquet},
-    Format{"", make_text_reader, survey_text},
-};
+constexpr std::array kFormats{CISTERN_FORMATS(CISTERN_ENTRY)};
 
 const Format* format_of(const InputFile& file) {
   const std::string head = file.read(0, 16);

@@ -56,9 +56,4 @@ class Survey;
 /// Shows `survey` the file's columns and first cells, with no job to say what they are. Throws BadInput.
 void survey_file(const InputFile& file, Survey& survey);
 
-std::unique_ptr<FormatReader> make_parquet_reader(const DataConfig& config);
-std::unique_ptr<FormatReader> make_text_reader(const DataConfig& config);
-void survey_parquet(const InputFile& file, Survey& survey);
-void survey_text(const InputFile& file, Survey& survey);
-
 }  // namespace cistern::data

@@ -5,35 +5,23 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/job/optimizer_types.h"
 
 namespace cistern {
 namespace {
 
 struct Setting {
-  double initial;
-  double lowest;
-  double below;
+  std::string name;
+  double initial = 0;
+  double lowest = 0;
+  double below = 1e30;
 };
-using Settings = std::map<std::string, Setting>;
+using Settings = std::vector<Setting>;
 
-// The defaults are PyTorch's, and Keras's for FTRL. `average` keeps a moving average of what is pushed, with `lr` as
-// the weight of the newest observation; `frozen` never changes a row.
+#define CISTERN_ENTRY(name, ...) {#name, Settings{__VA_ARGS__}},
+
 const std::map<std::string, Settings>& catalog() {
-  static const Settings kAdagrad{{"epsilon", {1e-10, 1e-30, 1e30}}, {"initial_accumulator", {0, 0, 1e30}}};
-  static const Settings kAdam{{"beta1", {0.9, 0, 1}}, {"beta2", {0.999, 0, 1}}, {"epsilon", {1e-8, 1e-30, 1e30}}};
-  static const std::map<std::string, Settings> kCatalog{
-      {"sgd", {}},
-      {"momentum", {{"momentum", {0.9, 0, 1}}}},
-      {"nesterov", {{"momentum", {0.9, 0, 1}}}},
-      {"adagrad", kAdagrad},
-      {"rowwise_adagrad", kAdagrad},
-      {"adam", kAdam},
-      {"adamw", kAdam},
-      {"ftrl",
-       {{"l1", {0, 0, 1e30}}, {"l2", {0, 0, 1e30}}, {"beta", {0, 0, 1e30}}, {"initial_accumulator", {0.1, 0, 1e30}}}},
-      {"average", {}},
-      {"frozen", {}},
-  };
+  static const std::map<std::string, Settings> kCatalog{CISTERN_OPTIMIZER_TYPES(CISTERN_ENTRY)};
   return kCatalog;
 }
 
@@ -43,6 +31,13 @@ const Settings& settings_of(const std::string& type) {
     throw BadInput("unknown optimizer {}; use one of {}", quote(type), join(optimizer_types()));
   }
   return found->second;
+}
+
+const Setting& setting_of(const std::string& type, const std::string& name) {
+  const Settings& known = settings_of(type);
+  const auto found = std::ranges::find(known, name, &Setting::name);
+  if (found == known.end()) throw BadInput("the optimizer {} has no setting {}", type, quote(name));
+  return *found;
 }
 
 void require_range(const std::string& name, double value, double lowest, double below) {
@@ -64,7 +59,7 @@ double OptimizerSpec::rate_at(uint64_t step) const {
 
 double OptimizerSpec::setting(const std::string& name) const {
   const auto found = settings.find(name);
-  return found != settings.end() ? found->second : settings_of(type).at(name).initial;
+  return found != settings.end() ? found->second : setting_of(type, name).initial;
 }
 
 std::vector<std::string> optimizer_types() {
@@ -75,16 +70,15 @@ std::vector<std::string> optimizer_types() {
 
 std::map<std::string, double> optimizer_defaults(const std::string& type) {
   std::map<std::string, double> defaults;
-  for (const auto& [name, setting] : settings_of(type)) defaults[name] = setting.initial;
+  for (const Setting& setting : settings_of(type)) defaults[setting.name] = setting.initial;
   return defaults;
 }
 
 void validate(const OptimizerSpec& spec) {
-  const Settings& known = settings_of(spec.type);
+  settings_of(spec.type);
   for (const auto& [name, value] : spec.settings) {
-    const auto found = known.find(name);
-    if (found == known.end()) throw BadInput("the optimizer {} has no setting {}", spec.type, quote(name));
-    require_range(name, value, found->second.lowest, found->second.below);
+    const Setting& setting = setting_of(spec.type, name);
+    require_range(name, value, setting.lowest, setting.below);
   }
   require_range("lr", spec.lr, 0, 1e30);
   require_range("weight_decay", spec.weight_decay, 0, 1e30);

@@ -14,7 +14,20 @@
 
 namespace cistern::eval {
 
-MetricFactory make_auc, make_logloss, make_accuracy, make_rmse, make_calibration, make_grouped_auc;
+// One line for each metric: its name in a job file, which way is better, and what it needs. A file beside this one
+// defines make_NAME.
+#define CISTERN_METRIC_TYPES(TYPE)      \
+  TYPE(auc, kHigher, kClasses)          \
+  TYPE(logloss, kLower, kClasses)       \
+  TYPE(accuracy, kHigher, kClasses)     \
+  TYPE(rmse, kLower, kNothing)          \
+  TYPE(calibration, kNeither, kNothing) \
+  TYPE(gauc, kHigher, kClassesAndGroups)
+
+#define CISTERN_DECLARE(name, better, needs) MetricFactory make_##name;
+#define CISTERN_ENTRY(name, better, needs) MetricType{#name, make_##name, Better::better, Needs::needs},
+
+CISTERN_METRIC_TYPES(CISTERN_DECLARE)
 
 namespace {
 
@@ -28,14 +41,7 @@ struct MetricType {
   Needs needs;
 };
 
-constexpr std::array kTypes{
-    MetricType{"auc", make_auc, Better::kHigher, Needs::kClasses},
-    MetricType{"logloss", make_logloss, Better::kLower, Needs::kClasses},
-    MetricType{"accuracy", make_accuracy, Better::kHigher, Needs::kClasses},
-    MetricType{"rmse", make_rmse, Better::kLower, Needs::kNothing},
-    MetricType{"calibration", make_calibration, Better::kNeither, Needs::kNothing},
-    MetricType{"gauc", make_grouped_auc, Better::kHigher, Needs::kClassesAndGroups},
-};
+constexpr std::array kTypes{CISTERN_METRIC_TYPES(CISTERN_ENTRY)};
 
 const MetricType& type_named(const std::string& name) {
   std::vector<std::string> known;

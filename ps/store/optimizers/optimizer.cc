@@ -5,30 +5,18 @@
 #include <cmath>
 #include <map>
 
+#include "common/job/optimizer_types.h"
+
 namespace cistern::ps {
 
-using Factory = Optimizer(const TableSpec&);
-Factory make_sgd, make_momentum, make_nesterov, make_adagrad, make_rowwise_adagrad, make_adam, make_adamw, make_ftrl,
-    make_average;
+#define CISTERN_DECLARE(name, ...) Optimizer make_##name(const TableSpec& spec);
+#define CISTERN_ENTRY(name, ...) {#name, make_##name},
 
-namespace {
-
-Optimizer make_frozen(const TableSpec&) {
-  return {.kernel = [](const Coefficients&, float*, const float*) {},
-          .dampable = false,
-          .coefficients = [](const Pace&) { return Coefficients{}; }};
-}
-
-}  // namespace
+CISTERN_OPTIMIZER_TYPES(CISTERN_DECLARE)
 
 Optimizer make_optimizer(const TableSpec& spec) {
-  static const std::map<std::string, Factory*> kFactories{
-      {"sgd", make_sgd},         {"momentum", make_momentum},
-      {"adagrad", make_adagrad}, {"rowwise_adagrad", make_rowwise_adagrad},
-      {"adam", make_adam},       {"adamw", make_adamw},
-      {"ftrl", make_ftrl},       {"average", make_average},
-      {"frozen", make_frozen},   {"nesterov", make_nesterov},
-  };
+  using Factory = Optimizer (*)(const TableSpec&);
+  static const std::map<std::string, Factory> kFactories{CISTERN_OPTIMIZER_TYPES(CISTERN_ENTRY)};
   // So that a factory takes the kernel for this CPU, not the stub that chooses one at each call.
   hwy::GetChosenTarget().Update(hwy::SupportedTargets());
   return kFactories.at(spec.optimizer.type)(spec);

@@ -121,6 +121,6 @@ class GroupedAuc final : public Metric {
 
 }  // namespace
 
-std::unique_ptr<Metric> make_grouped_auc(const MetricOptions& options) { return std::make_unique<GroupedAuc>(options); }
+std::unique_ptr<Metric> make_gauc(const MetricOptions& options) { return std::make_unique<GroupedAuc>(options); }
 
 }  // namespace cistern::eval

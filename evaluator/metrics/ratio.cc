@@ -1,18 +1,10 @@
-// The metrics that come from the ratio of two weighted sums over the examples.
-#include <algorithm>
-#include <cmath>
+#include "evaluator/metrics/ratio.h"
 
 #include "common/base/error.h"
 #include "evaluator/metrics/exact_sum.h"
-#include "evaluator/metrics/metric.h"
 
 namespace cistern::eval {
 namespace {
-
-struct Terms {
-  double numerator = 0;
-  double denominator = 1;
-};
 
 void write_sum(const ExactSum& sum, capnp::List<int64_t>::Builder out) {
   const ExactSum::Digits digits = sum.digits();
@@ -31,10 +23,7 @@ ExactSum::Digits read_sum(capnp::List<int64_t>::Reader in) {
 
 class Ratio final : public Metric {
  public:
-  using TermsOf = Terms (*)(float output, float label, LabelKind kind);
-  using Finish = double (*)(double ratio);
-
-  Ratio(const MetricOptions& options, TermsOf terms_of, Finish finish = nullptr)
+  Ratio(const MetricOptions& options, TermsOf terms_of, Finish finish)
       : kind_(options.kind), terms_of_(terms_of), finish_(finish) {}
 
   void add(const Examples& examples) override {
@@ -77,32 +66,8 @@ class Ratio final : public Metric {
 
 }  // namespace
 
-std::unique_ptr<Metric> make_logloss(const MetricOptions& options) {
-  return std::make_unique<Ratio>(options, [](float logit, float label, LabelKind) {
-    // -ln(2^-52): like scikit-learn, count no probability as nearer to 0 or 1 than a double's epsilon.
-    const double largest = 36.04365338911715;
-    const double against = label == 1 ? -logit : logit;
-    return Terms{std::min(std::max(against, 0.0) + std::log1p(std::exp(-std::abs(against))), largest)};
-  });
-}
-
-std::unique_ptr<Metric> make_accuracy(const MetricOptions& options) {
-  return std::make_unique<Ratio>(
-      options, [](float logit, float label, LabelKind) { return Terms{(logit > 0) == (label == 1) ? 1.0 : 0.0}; });
-}
-
-std::unique_ptr<Metric> make_rmse(const MetricOptions& options) {
-  const auto squared_error = [](float output, float label, LabelKind kind) {
-    const double error = prediction(output, kind) - label;
-    return Terms{error * error};
-  };
-  return std::make_unique<Ratio>(options, squared_error, [](double mean) { return std::sqrt(mean); });
-}
-
-std::unique_ptr<Metric> make_calibration(const MetricOptions& options) {
-  return std::make_unique<Ratio>(options, [](float output, float label, LabelKind kind) {
-    return Terms{prediction(output, kind), label};
-  });
+std::unique_ptr<Metric> make_ratio(const MetricOptions& options, TermsOf terms_of, Finish finish) {
+  return std::make_unique<Ratio>(options, terms_of, finish);
 }
 
 }  // namespace cistern::eval
