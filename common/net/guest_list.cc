@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/base/clock.h"
+#include "common/base/log.h"
 
 namespace cistern::net {
 namespace {
@@ -43,8 +44,8 @@ GuestList::~GuestList() { thread_.join(); }
 std::optional<std::string> GuestList::find(const std::string& key) {
   if (key == server_key_) return "";
   const std::lock_guard lock(mutex_);
-  const auto found = clients_.find(key);
-  return found == clients_.end() ? std::nullopt : std::optional(found->second);
+  const auto found = clients_.names.find(key);
+  return found == clients_.names.end() ? std::nullopt : std::optional(found->second);
 }
 
 void GuestList::serve(zmq::socket_t socket) {
@@ -82,7 +83,10 @@ void GuestList::answer(zmq::socket_t& socket) {
 }
 
 void GuestList::reload() {
-  auto clients = read_clients(folder_);
+  ClientList clients = read_clients(folder_);
+  for (const auto& [path, fault] : clients.faults) {
+    if (!clients_.faults.contains(path)) log::warning("a client will be turned away: {}", fault);
+  }
   const std::lock_guard lock(mutex_);
   clients_ = std::move(clients);
 }

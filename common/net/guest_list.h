@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -12,8 +11,8 @@
 namespace cistern::net {
 
 /// Answers a context's ZAP requests (ZeroMQ's RFC 27), on a thread of its own, from a key folder that it reads again
-/// every second. Whoever is let in has its public key as `User-Id`. Destroy it after the context, which ends the
-/// thread.
+/// every second. It warns once of each damaged file. Whoever is let in has its public key as `User-Id`. Destroy it
+/// after the context, which ends the thread.
 class GuestList {
  public:
   GuestList(zmq::context_t& context, const Keys& keys);
@@ -30,7 +29,7 @@ class GuestList {
   const std::string folder_;
   const std::string server_key_;
   std::mutex mutex_;
-  std::map<std::string, std::string> clients_;
+  ClientList clients_;  ///< Only `reload` changes it.
   std::thread thread_;
 };
 

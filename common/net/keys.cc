@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <sstream>
 
 #include "common/base/error.h"
 #include "common/base/files.h"
-#include "common/base/log.h"
 #include "common/base/text.h"
 
 namespace cistern::net {
@@ -23,6 +23,8 @@ constexpr const char* kServerSecret = "/server.key";
 constexpr const char* kServerPublic = "/server.pub";
 constexpr const char* kClientSecret = "/client.key";
 constexpr const char* kClientExtension = ".client";
+constexpr std::string_view kMark = "cistern-key";
+constexpr int kFormat = 1;
 constexpr size_t kKeyLetters = 40;
 constexpr size_t kLongestFile = 1024;
 constexpr size_t kLongestName = 64;
@@ -45,12 +47,17 @@ bool is_there(const std::string& path) {
 }
 
 std::string read_key(const std::string& path) {
-  std::string text = read_file(path, kLongestFile);
-  text.erase(text.find_last_not_of(" \r\n") + 1);
+  std::istringstream words(read_file(path, kLongestFile));
+  std::string mark, text, rest;
+  int format = 0;
+  words >> mark >> format >> text >> rest;
+  if (mark == kMark && format > kFormat)
+    throw BadInput("{} has format {}, and this Cistern reads up to {}", path, format, kFormat);
+  const bool is_framed = mark == kMark && format == kFormat && text.size() == kKeyLetters && rest.empty();
   std::array<uint8_t, 32> bytes{};
   // ZeroMQ's decoder looks a letter up before it checks it.
   const bool printable = std::ranges::all_of(text, [](char letter) { return letter > ' ' && letter <= '~'; });
-  if (text.size() != kKeyLetters || !printable || ::zmq_z85_decode(bytes.data(), text.c_str()) == nullptr) {
+  if (!is_framed || !printable || ::zmq_z85_decode(bytes.data(), text.c_str()) == nullptr) {
     throw BadInput("{} holds no key; copy it again as `cistern keygen` wrote it", path);
   }
   return text;
@@ -58,7 +65,8 @@ std::string read_key(const std::string& path) {
 
 void write_key(const std::string& path, const char* key, mode_t mode) {
   const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-  if (!file || !write_all(file.number(), std::string(key) + "\n") || ::fsync(file.number()) != 0) {
+  if (!file || !write_all(file.number(), fmt::format("{} {} {}\n", kMark, kFormat, key)) ||
+      ::fsync(file.number()) != 0) {
     throw BadInput("cannot write {}: {}", path, last_system_error());
   }
 }
@@ -84,20 +92,6 @@ std::string client_file(const std::string& cluster_folder, const std::string& na
   return cluster_folder + "/" + name + kClientExtension;
 }
 
-std::map<std::string, std::string> scan_clients(const std::string& cluster_folder, bool warns) {
-  std::map<std::string, std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(cluster_folder, error), end; !error && entry != end; entry.increment(error)) {
-    if (entry->path().extension() != kClientExtension) continue;
-    try {
-      names[read_key(entry->path())] = entry->path().stem();
-    } catch (const BadInput& damage) {
-      if (warns) log::warning("a client will be turned away: {}", damage.what());
-    }
-  }
-  return names;
-}
-
 }  // namespace
 
 Keys read_keys(const std::string& folder) {
@@ -114,12 +108,21 @@ Keys read_keys(const std::string& folder) {
   if (is_server && !keys.is_server()) {
     throw BadInput("{0}{1} does not belong to {0}{2}; copy both from one folder", folder, kServerPublic, kServerSecret);
   }
-  if (is_server) scan_clients(folder, true);
   return keys;
 }
 
-std::map<std::string, std::string> read_clients(const std::string& cluster_folder) {
-  return scan_clients(cluster_folder, false);
+ClientList read_clients(const std::string& cluster_folder) {
+  ClientList clients;
+  std::error_code error;
+  for (fs::directory_iterator entry(cluster_folder, error), end; !error && entry != end; entry.increment(error)) {
+    if (entry->path().extension() != kClientExtension) continue;
+    try {
+      clients.names[read_key(entry->path())] = entry->path().stem();
+    } catch (const BadInput& fault) {
+      clients.faults[entry->path()] = fault.what();
+    }
+  }
+  return clients;
 }
 
 void make_cluster_keys(const std::string& folder) {

@@ -3,8 +3,8 @@
 #include <map>
 #include <string>
 
-/// Folders of CURVE keys, one to a file, as 40 characters of Z85. A cluster's folder holds server.key, server.pub and
-/// a NAME.client for each client that is let in. A client's holds client.key and server.pub. All throw BadInput.
+/// Folders of CURVE keys, one to a file; docs/formats.md has its form. A cluster's folder holds server.key, server.pub
+/// and a NAME.client for each client that is let in. A client's holds client.key and server.pub. All throw BadInput.
 namespace cistern::net {
 
 struct Keys {
@@ -19,8 +19,13 @@ struct Keys {
 
 Keys read_keys(const std::string& folder);
 
-/// Names by public key. Never throws: a file that holds no key lets nobody in.
-std::map<std::string, std::string> read_clients(const std::string& cluster_folder);
+struct ClientList {
+  std::map<std::string, std::string> names;   ///< By public key.
+  std::map<std::string, std::string> faults;  ///< By path: why that file lets nobody in.
+};
+
+/// Never throws.
+ClientList read_clients(const std::string& cluster_folder);
 
 /// None of these replaces a key.
 void make_cluster_keys(const std::string& folder);

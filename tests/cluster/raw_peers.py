@@ -25,7 +25,7 @@ def read(frames):
 
 
 def key(path):
-    return Path(path).read_bytes().strip()
+    return Path(path).read_bytes().split()[-1]
 
 
 @contextlib.contextmanager

@@ -124,11 +124,14 @@ def test_roles_listen_on_loopback_and_elsewhere_only_when_told_how(cistern, keys
     assert not (cistern.folder / "other").exists()
 
 
-def test_a_damaged_key_of_a_client_is_named_at_the_start(cistern, tmp_path):
-    cistern.start("keygen", tmp_path / "damaged").wait(0)
+def test_each_damaged_key_of_a_client_is_named_once(cistern, tmp_path):
+    cistern.run("keygen", "damaged")
     (tmp_path / "damaged/bob.client").write_text("no key")
-    coordinator = cistern.start("coordinator", "--listen", "127.0.0.1:0", "--keys", tmp_path / "damaged")
-    wait_until(lambda: "bob.client holds no key" in coordinator.err, "the warning")
+    coordinator = start_coordinator(cistern, "--listen", "127.0.0.1:0", "--keys", "damaged").process
+    coordinator.until(lambda: "bob.client holds no key" in coordinator.err, "the warning at the start")
+    (tmp_path / "damaged/eve.client").write_text("no key")
+    coordinator.until(lambda: "eve.client holds no key" in coordinator.err, "the warning on a later reading")
+    assert coordinator.err.count("bob.client") == 1
 
 
 def test_a_client_without_an_allowed_key_gets_nothing_and_changes_nothing(cistern, keys):

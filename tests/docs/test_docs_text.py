@@ -11,6 +11,7 @@ VERSIONS = {
     "RocksDB table": ("ps/store/disk/rocksdb_setup.cc", "format_version"),
     "`coordinator.state`": ("ps/coordinator/memo.cc", "kFormat"),
     "Values in etcd": ("ps/client/bulletin.cc", "kFormat"),
+    "Key files": ("common/net/keys.cc", "kFormat"),
     "Messages between roles": ("schema/protocol.capnp", "protocolVersion :UInt16"),
 }
 # By which one of Cistern's processes or scripts tells another.

@@ -175,7 +175,9 @@ TEST_F(Keyed, AFolderIsReadThroughLinksAndNeverOverwritten) {
   }
   write_file_atomically(folder_ / "secret/broken.client", "no key");
   EXPECT_EQ(read_keys(folder_ / "secret").own_secret, cluster_.keys->own_secret);
-  EXPECT_EQ(read_clients(folder_ / "secret"), (std::map<std::string, std::string>{{alice.keys->own_public, "alice"}}));
+  const ClientList clients = read_clients(folder_ / "secret");
+  EXPECT_EQ(clients.names, (std::map<std::string, std::string>{{alice.keys->own_public, "alice"}}));
+  EXPECT_THAT(clients.faults.at(folder_ / "secret/broken.client"), HasSubstr("holds no key"));
   for (const char* secret : {"cluster/server.key", "alice/client.key"}) {
     EXPECT_EQ(fs::status(folder_ / secret).permissions(), fs::perms::owner_read | fs::perms::owner_write);
   }
@@ -184,10 +186,29 @@ TEST_F(Keyed, AFolderIsReadThroughLinksAndNeverOverwritten) {
   EXPECT_THAT(bad_input_message([&] { make_client("alice"); }), HasSubstr("has a key already"));
   EXPECT_THAT(bad_input_message([&] { make_client("../bob"); }), HasSubstr("cannot name a client"));
   EXPECT_THAT(bad_input_message([&] { read_keys(folder_ / "none"); }), HasSubstr("there are no keys"));
-  write_file_atomically(folder_ / "cluster/server.pub", alice.keys->own_public);
-  EXPECT_THAT(bad_input_message([&] { read_keys(folder_ / "cluster"); }), HasSubstr("does not belong"));
-  write_file_atomically(folder_ / "cluster/server.pub", std::string(40, '\xff'));
-  EXPECT_THAT(bad_input_message([&] { read_keys(folder_ / "cluster"); }), HasSubstr("holds no key"));
+  const auto refusal_of = [&](const std::string& content) {
+    write_file_atomically(folder_ / "cluster/server.pub", content);
+    return bad_input_message([&] { read_keys(folder_ / "cluster"); });
+  };
+  const std::string& key = alice.keys->own_public;
+  EXPECT_THAT(refusal_of("cistern-key 1 " + key + "\r\n"), HasSubstr("does not belong"));
+  EXPECT_THAT(refusal_of("cistern-key 2 " + key), HasSubstr("has format 2, and this Cistern reads up to 1"));
+  for (const std::string& damaged :
+       {key, "cistern-key 0 " + key, "cistern-key 1 " + key + " 1", "cistern-key 1 " + std::string(40, '\xff')}) {
+    EXPECT_THAT(refusal_of(damaged), HasSubstr("holds no key"));
+  }
+}
+
+// The fixture's keys guard nothing.
+TEST(KeyFiles, OfVersion1AreRead) {
+  const char* source = std::getenv("CISTERN_SOURCE_DIR");
+  if (source == nullptr) GTEST_SKIP() << "CISTERN_SOURCE_DIR is not set";
+  const std::string folder = std::string(source) + "/tests/common/net/fixtures/keys-version-1";
+  const Keys cluster = read_keys(folder + "/cluster");
+  const Keys alice = read_keys(folder + "/alice");
+  EXPECT_TRUE(cluster.is_server() && !alice.is_server());
+  EXPECT_EQ(alice.server_public, cluster.own_public);
+  EXPECT_EQ(read_clients(cluster.folder).names.at(alice.own_public), "alice");
 }
 
 TEST(OwnUser, IsReachedByAnyNameOfLoopbackAndAfterARestart) {

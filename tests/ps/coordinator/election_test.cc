@@ -9,6 +9,7 @@
 #include "ps/client/control.h"
 #include "ps/client/follower.h"
 #include "ps/coordinator/election/fence.h"
+#include "ps/coordinator/election/state_parts.h"
 #include "ps/coordinator/election/tenure.h"
 #include "ps/store/checkpoint.h"
 #include "tests/support/support.h"
@@ -263,6 +264,33 @@ TEST(FollowerTest, AMemberHearsOnlyTheLatestEpoch) {
   const Directive farewell = read_directive(follower.take_farewell().value());
   EXPECT_EQ(farewell.token, 7U);
   EXPECT_EQ(farewell.ending, Ending::kFailed);
+}
+
+// Set CISTERN_NEW_FIXTURE to a new folder to keep values of today's format there.
+TEST(Bulletin, ReadsVersion1) {
+  const char* source = std::getenv("CISTERN_SOURCE_DIR");
+  if (source == nullptr) GTEST_SKIP() << "CISTERN_SOURCE_DIR is not set";
+  const std::string fixtures = std::string(source) + "/tests/ps/coordinator/fixtures/";
+  const std::string memo = read_file(fixtures + "memo-version-2", kMiB);
+  const JobMark job{"/runs/a", "1f", "2e"};
+  if (const char* path = std::getenv("CISTERN_NEW_FIXTURE")) {
+    const std::filesystem::path folder = path;
+    std::filesystem::create_directory(folder);
+    write_file_atomically(folder / "leader", to_text(Candidate{job, "head:7070", "head", 12, UINT64_MAX}));
+    write_file_atomically(folder / "state", to_text(StateHead{job, "3d", 1}));
+    write_file_atomically(folder / "result", to_text(JobResult{job, 2, "bad data"}));
+    write_file_atomically(folder / "part", pack_state(memo));
+  }
+  const auto kept = [&](const char* key) { return read_file(fixtures + "etcd-version-1/" + key, kMiB); };
+  const Candidate leader = read_candidate("leader", kept("leader"));
+  EXPECT_EQ(std::tuple(leader.address, leader.host, leader.pid, leader.token),
+            std::tuple("head:7070", "head", 12, UINT64_MAX));
+  const StateHead head = read_state_head("state", kept("state"));
+  EXPECT_EQ(std::tuple(head.name, head.parts), std::tuple("3d", 1));
+  const JobResult result = read_job_result("result", kept("result"));
+  EXPECT_EQ(std::tuple(result.exit_status, result.reason), std::tuple(2, "bad data"));
+  EXPECT_TRUE(leader.job == job && head.job == job && result.job == job);
+  EXPECT_EQ(unpack_state(kept("part"), ""), memo);
 }
 
 }  // namespace
