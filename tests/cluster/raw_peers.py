@@ -95,15 +95,27 @@ def garble(frames, draw):
     yield frames + [b""] * 100
 
 
-class Relay:
+class Background:
+    """Runs `_run` on a thread until `_stop` is set, when the `with` block ends."""
+
+    def __enter__(self):
+        self._stop, self._thread = threading.Event(), threading.Thread(target=self._run)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        self._thread.join()
+
+
+class Relay(Background):
     """Passes messages on to `target`, once that is set. Ahead of an answer, it sends what `meddle` makes of it."""
 
     def __init__(self, keys, meddle):
         self._keys, self._meddle = keys, meddle
-        self._stack, self._stop = contextlib.ExitStack(), threading.Event()
+        self._stack = contextlib.ExitStack()
         self._front = self._stack.enter_context(zmq_socket(zmq.ROUTER))
         self.address, self.target = listen(self._front, keys), None
-        self._thread = threading.Thread(target=self._run)
 
     def _run(self):
         backs = {}
@@ -121,23 +133,17 @@ class Relay:
                 if self.target:
                     backs[route].send_multipart(frames)
 
-    def __enter__(self):
-        self._thread.start()
-        return self
-
     def __exit__(self, *_):
-        self._stop.set()
-        self._thread.join()
+        super().__exit__()
         self._stack.close()
 
 
-class Tap:
+class Tap(Background):
     """Copies TCP connections to `target`, once that is set, and keeps all that passes."""
 
     def __init__(self):
-        self._port, self._stop = socket.create_server(("127.0.0.1", 0)), threading.Event()
+        self._port = socket.create_server(("127.0.0.1", 0))
         self.address, self.target, self.seen = f"127.0.0.1:{self._port.getsockname()[1]}", None, bytearray()
-        self._thread = threading.Thread(target=self._run)
 
     def _run(self):
         partners = {}
@@ -155,11 +161,3 @@ class Tap:
                         partners.pop(ready).close()
         for each in [self._port, *partners]:
             each.close()
-
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stop.set()
-        self._thread.join()

@@ -1,15 +1,14 @@
 """--help, --version and shell completion."""
 
 import os
-import pty
 import re
-import select
 import shlex
 import shutil
 import struct
 
 import pytest
 from harness import BINARY, ROOT, Cistern
+from terminal import Terminal
 
 import cistern as library
 
@@ -132,24 +131,21 @@ def shell(request, cistern):
 def test_tab_completes_in_a_terminal(cistern, shell):
     plain = "-f" if shell == "zsh" else "--norc"
     setup = "bindkey -e; autoload compinit; compinit -D -u; " if shell == "zsh" else ""
-    keyboard, terminal = pty.openpty()
     lines = cistern.folder / "lines"
     lines.touch()
-    with open(keyboard, "r+b", buffering=0) as keys, open(terminal, "wb"):
-        process = cistern.start(plain, "-i", binary=shell, stdin=terminal, stdout=terminal, stderr=terminal)
-        screen = bytearray()
+    with Terminal() as terminal:
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal.device)
+        process = cistern.start(plain, "-i", binary=shell, **streams)
 
         def prompts():
-            while select.select([keys], [], [], 0)[0]:
-                screen.extend(keys.read(1 << 16))
-            return screen.count(b"READY")
+            return terminal.shown().count(b"READY")
 
-        keys.write(f"{setup}source <(cistern completion {shell}); PS1=REA''DY\n".encode())
+        terminal.type(f"{setup}source <(cistern completion {shell}); PS1=REA''DY\n")
         process.until(prompts, "a prompt")
-        keys.write(b'last() { printf "%s\\n" "${@: -1}" >>lines; }\n')
+        terminal.type('last() { printf "%s\\n" "${@: -1}" >>lines; }\n')
         for count, typed in enumerate(TABS, 1):
             process.until(lambda count=count: prompts() > count, "a prompt")
-            keys.write(f"{typed}\t\x01last \n".encode())
+            terminal.type(f"{typed}\t\x01last \n")
         process.until(lambda: prompts() and lines.read_text().count("\n") == len(TABS), "the last line")
     assert [line.rstrip("/") for line in lines.read_text().splitlines()] == list(TABS.values())
 

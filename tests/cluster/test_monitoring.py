@@ -1,17 +1,14 @@
 """Metrics and health on every role, events for TensorBoard, and `status --watch`."""
 
-import contextlib
 import json
-import os
-import pty
 import re
 import signal
 import socket
-import termios
 
 import pytest
 from etcd import Etcd
 from harness import ENDLESS, ROOT, overrides
+from terminal import Terminal
 from test_entries import SLOW, write_entry_job
 from test_etcd import TTL, Cluster, contents
 from test_failures import go_on, kill, members
@@ -196,23 +193,17 @@ def test_status_watches_a_job_to_its_end_in_a_pipe_and_on_a_terminal(cistern, jo
     cistern.start_member("server", run.address())
     cistern.start_member("trainer", run.address(), "--pad-steps", "20ms")
     run.wait_for_step(1)
-    keyboard, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (5, 80))
-    os.set_blocking(keyboard, False)
-    shown = bytearray()
 
     def screens():
-        with contextlib.suppress(BlockingIOError):
-            shown.extend(os.read(keyboard, 1 << 16))
-        return shown.split(b"\x1b[H")[1:]
+        return terminal.shown().split(b"\x1b[H")[1:]
 
     def statuses():
         return [json.loads(line) for line in as_json.out.split("\n")[:-1]]
 
-    with open(keyboard, "rb"), open(terminal, "wb"):
+    with Terminal(lines=5) as terminal:
         as_json = cistern.start("status", run.folder, "--watch", "--json")
         as_text = cistern.start("status", run.address(), "--watch")
-        drawn = cistern.start("status", run.folder, "--watch", stdout=terminal, env={"TERM": "xterm"})
+        drawn = cistern.start("status", run.folder, "--watch", stdout=terminal.device, env={"TERM": "xterm"})
         as_json.until(lambda: len({status["step"] for status in statuses()}) > 1, "the step to change")
         as_text.until(lambda: "\n\nstep " in as_text.out, "a second report")
         drawn.until(lambda: len(screens()) > 1, "a second screen")

@@ -1,15 +1,12 @@
 """The run folder, `cistern status`, and what a job prints."""
 
-import contextlib
-import os
-import pty
 import re
 import signal
-import termios
 
 import pytest
 import yaml
 from harness import ENDLESS, roles
+from terminal import Terminal
 
 
 def test_the_run_folder(trained):
@@ -95,20 +92,14 @@ def test_progress_is_plain_lines_where_there_is_no_terminal(cistern, job):
 
 
 def test_a_terminal_gets_a_bar_that_fits_it_and_its_ctrl_c_stops_the_job(cistern, job):
-    keyboard, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 100))
-    os.set_blocking(keyboard, False)
-    screen = bytearray()
-
     def bars():
-        with contextlib.suppress(BlockingIOError):
-            screen.extend(os.read(keyboard, 1 << 16))
+        screen = terminal.shown()
         return re.findall(rb"\r\x1b\[K( *\d+% \[[#.]+\] step [\d,]+, [\d,]+ samples/s[^\r]* left)(?=\r)", screen)
 
-    with open(keyboard, "wb", buffering=0) as keys, open(terminal, "wb"):
-        run = cistern.start_training(job, {"train.max_steps": 10**7}, stderr=terminal, env={"TERM": "xterm"})
+    with Terminal(columns=100) as terminal:
+        run = cistern.start_training(job, {"train.max_steps": 10**7}, stderr=terminal.device, env={"TERM": "xterm"})
         run.process.until(lambda: len(bars()) >= 2, "a bar that is drawn again")
-        keys.write(b"\x03")
+        terminal.type("\x03")
         run.process.until(lambda: bars() and not run.process.running(), "its end")
         assert run.wait(128 + signal.SIGINT).summary()["status"] == "stopped"
         assert max(map(len, bars())) < 100
