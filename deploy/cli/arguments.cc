@@ -396,6 +396,7 @@ class CommandLine {
     command->add_option("--out", in_.out, "The file to write; for Parquet, a new folder")
         ->required()
         ->type_name("PATH");
+    command->add_flag("--overwrite", in_.overwrite, "Replace the file if it exists");
     command->add_option("--only", export_.only, "Just this table or tensor; can be repeated")
         ->type_name("NAME")
         ->allow_extra_args(false);

@@ -204,10 +204,20 @@ def test_names_stay_text(cistern, tmp_path):
 def test_a_failed_write_leaves_the_earlier_file(cistern, trained, tmp_path):
     (tmp_path / "model.onnx").write_text("earlier")
     limited = ["-c", 'trap "" XFSZ; ulimit -f 8; exec "$@"', "-", cistern.binary]
-    arguments = ["export", trained.folder, "--format", "onnx", "--out", "model.onnx"]
+    arguments = ["export", trained.folder, "--format", "onnx", "--out", "model.onnx", "--overwrite"]
     assert "File too large" in cistern.run(*limited, *arguments, binary="/bin/bash", expect=1).err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "output", "tmp"]
     assert (tmp_path / "model.onnx").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.onnx.data"])
+def test_a_file_is_replaced_only_when_asked(cistern, trained, tmp_path, name):
+    (tmp_path / name).write_bytes(b"earlier")
+    arguments = ["export", trained.folder, "--format", "onnx", "--out", "model.onnx", "--external-data"]
+    assert f"{name} exists; add --overwrite" in cistern.run(*arguments, expect=2).err
+    assert (tmp_path / name).read_bytes() == b"earlier"
+    cistern.run(*arguments, "--overwrite")
+    assert (tmp_path / name).read_bytes() != b"earlier"
 
 
 def test_a_checkpoint_of_version_1_exports(cistern):
@@ -224,6 +234,8 @@ def test_a_checkpoint_of_version_1_exports(cistern):
         (["onnx", "--out", "new", "--only", "user"], "leave out --only"),
         (["onnx", "--out", "used"], "no regular file"),
         (["parquet", "--out", "used"], "no empty folder"),
+        (["parquet", "--out", "used", "--overwrite"], "replaces only a file"),
+        (["safetensors", "--out", "used/mine"], "add --overwrite"),
         (["onnx", "--out", "used/mine/model.onnx"], "cannot write"),
     ],
 )

@@ -10,7 +10,9 @@
 namespace cistern::cli {
 namespace {
 
-void check_options(const ExportArguments& own) {
+void check_options(const Arguments& arguments, const ExportArguments& own) {
+  if (arguments.overwrite && own.format == "parquet")
+    throw BadInput("--overwrite replaces only a file; Parquet needs a new or empty folder");
   if (own.since && own.format != "parquet") throw BadInput("--since goes with --format parquet");
   if (own.external_data && own.format != "onnx") throw BadInput("--external-data goes with --format onnx");
   if (!own.only.empty() && own.format == "onnx") throw BadInput("an ONNX model needs all weights; leave out --only");
@@ -37,15 +39,22 @@ void refuse_abandoned_step(const std::string& checkpoint, uint64_t since) {
   }
 }
 
+void refuse_to_replace(const std::string& file) {
+  if (std::error_code ignored; std::filesystem::is_regular_file(file, ignored))
+    throw BadInput("{} exists; add --overwrite to replace it, or choose another --out", file);
+}
+
 }  // namespace
 
 int export_weights(const Arguments& arguments, const ExportArguments& own) {
-  check_options(own);
+  check_options(arguments, own);
   const std::string checkpoint = choose_checkpoint(arguments.target, arguments.step);
   if (own.since) refuse_abandoned_step(checkpoint, *own.since);
   const std::optional<Job> job = own.format == "onnx" ? std::optional(native_job_of(checkpoint)) : std::nullopt;
   const StagedOutput out(arguments.out,
                          own.format == "parquet" ? StagedOutput::Kind::kFolder : StagedOutput::Kind::kFile);
+  if (!arguments.overwrite) refuse_to_replace(arguments.out);
+  if (!arguments.overwrite && job) refuse_to_replace(arguments.out + ".data");
 
   convert::SortedWeights weights(checkpoint, {own.only, own.since}, out.scratch());
   uint64_t rows = 0;
