@@ -15,6 +15,7 @@ namespace {
 
 constexpr size_t kFewestSplits = 64;
 constexpr uint64_t kMaxSplitRows = 1 << 20;
+constexpr uint64_t kWideDamage = 100;
 
 /// Cuts rows into splits in one pass, without knowing their number. A split starts as one batch; whenever there are
 /// twice as many splits as needed, neighbours are joined. So every cut is a place where a position was taken.
@@ -127,7 +128,13 @@ class Planner {
     for (const std::string& path : source.files) {
       if (left_ == 0) return;
       const uint64_t before = cutter_.rows() + skips_.count();
-      cut(InputFile(path));
+      const InputFile file(path);
+      try {
+        cut(file);
+      } catch (const BadInput&) {
+        if (options_.labels && !skips_.are_allowed()) refuse_if_widely_damaged(file);
+        throw;
+      }
       if (left_ > 0) declared.compare(path, cutter_.rows() + skips_.count() - before);
     }
   }
@@ -156,6 +163,20 @@ class Planner {
       cutter_.add(std::move(piece), continues);
     }
     reader.finish();
+  }
+
+  /// Skipping is no remedy for a fault that many rows have, so this names the first without that advice.
+  void refuse_if_widely_damaged(const InputFile& file) {
+    Skips damaged(kWideDamage, true);
+    FormatReader& reader = readers_.for_file(file);
+    try {
+      reader.start(file, selection_, damaged);
+      const uint64_t whole = reader.check(10 * kWideDamage);
+      if (damaged.count() <= whole) return;
+    } catch (const BadInput&) {
+      if (damaged.count() < kWideDamage) return;
+    }
+    throw BadInput("{}", damaged.named().front());
   }
 
   const PlanOptions options_;

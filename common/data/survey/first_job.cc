@@ -23,11 +23,31 @@ std::string one_or_list_of(const std::vector<std::string>& items) {
   return items.size() == 1 ? yaml::print_text(items[0]) : list_of(items);
 }
 
-/// Only printable ASCII is safe in a comment for every YAML reader.
-std::string comment(std::string text) {
-  std::ranges::replace_if(
-      text, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
-  return "# " + text + "\n";
+/// The bytes of the first character, if it is UTF-8 that every YAML reader takes in a comment; otherwise 0.
+size_t safe_bytes(std::string_view text) {
+  const auto first = static_cast<uint8_t>(text[0]);
+  const size_t size = std::countl_one(first);
+  if (size == 0) return first >= ' ' && first <= '~' ? 1 : 0;
+  if (size == 1 || size > std::min<size_t>(4, text.size())) return 0;
+  char32_t letter = first & (0x7f >> size);
+  for (const char byte : text.substr(1, size - 1)) {
+    if ((byte & 0xc0) != 0x80) return 0;
+    letter = letter << 6 | (byte & 0x3f);
+  }
+  const char32_t lowest = size == 2 ? 0xa0 : size == 3 ? 0x800 : 0x10000;
+  const bool is_character = letter <= 0x10ffff && (letter >> 11) != 0xd800 >> 11 && (letter >> 1) != 0xfffe >> 1;
+  const bool is_break_or_mark = letter == 0x2028 || letter == 0x2029 || letter == 0xfeff;
+  return letter >= lowest && is_character && !is_break_or_mark ? size : 0;
+}
+
+std::string comment(std::string_view text) {
+  std::string shown = "# ";
+  while (!text.empty()) {
+    const size_t size = safe_bytes(text);
+    shown += size == 0 ? "?" : text.substr(0, size);
+    text.remove_prefix(std::max<size_t>(size, 1));
+  }
+  return shown + "\n";
 }
 
 std::string line(const std::string& content, const std::string& remark) {

@@ -67,6 +67,20 @@ TEST_F(Damage, ThePlanCountsSkippedRowsAndNamesTheFirst) {
   EXPECT_THAT(refusal("cat,1,a\n"), AllOf(HasSubstr("every row"), HasSubstr("data.classes")));
 }
 
+TEST_F(Damage, SkippingIsAdvisedOnlyForAFewRows) {
+  const auto one_in = [&](int period, int count) {
+    std::string rows;
+    for (int row = 1; row <= count; ++row) rows += row % period == 0 ? "2,1,a\n" : "1,1,a\n";
+    return refusal(rows);
+  };
+  const auto gives_only_the_cause = AllOf(HasSubstr("data.classes"), ::testing::Not(HasSubstr("max_bad_rows")));
+  EXPECT_THAT(one_in(1, 3), AllOf(HasSubstr("line 2,"), gives_only_the_cause));
+  EXPECT_THAT(one_in(1, 5000), AllOf(HasSubstr("line 2,"), gives_only_the_cause));
+  EXPECT_THAT(one_in(4, 5000), AllOf(HasSubstr("line 5,"), gives_only_the_cause));
+  EXPECT_THAT(one_in(4, 10), HasSubstr("set data.max_bad_rows"));
+  EXPECT_THAT(one_in(100, 5000), HasSubstr("set data.max_bad_rows"));
+}
+
 TEST_F(Damage, FaultsOfAWholeFileAreNotSkipped) {
   config_.max_bad_rows = 100;
   EXPECT_THAT(refusal("0,1,a\n-1,1,a\n"), HasSubstr("both 0 and -1"));

@@ -140,6 +140,17 @@ TEST_F(Init, FormattedAmountsDoNotPassForIds) {
   }
 }
 
+TEST_F(Init, CommentsKeepAllTextThatYamlAllows) {
+  const auto shown = [&](const std::string& name) {
+    guess("label,price," + name + "\n1,1.5,\n0,2.5,\n", 2);
+    return job_.text;
+  };
+  EXPECT_THAT(shown("größe 価格 🙂"), HasSubstr("Left out: 'größe 価格 🙂'"));
+  for (const std::string unsafe : {"\u0085", "\u2028", "\uffff", "\xc0\x8a", "\xed\xa0\x80", "\xf4\x90\x80\x80"}) {
+    EXPECT_THAT(shown("a" + unsafe + "z"), HasSubstr("Left out: 'a" + std::string(unsafe.size(), '?') + "z'"));
+  }
+}
+
 TEST_F(Init, AnyColumnNameSurvivesTheJobFile) {
   Random random(1);
   for (int round = 0; round < 200; ++round) {
