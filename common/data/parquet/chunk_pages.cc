@@ -2,7 +2,9 @@
 
 #include <parquet/metadata.h>
 
+#include "common/base/error.h"
 #include "common/base/hash.h"
+#include "common/base/text.h"
 
 namespace cistern::data {
 namespace {
@@ -10,6 +12,11 @@ namespace {
 std::shared_ptr<parquet::Page> empty_dictionary() {
   return std::make_shared<parquet::DictionaryPage>(std::make_shared<arrow::Buffer>(std::string_view("")), 0,
                                                    parquet::Encoding::PLAIN);
+}
+
+bool is_empty_data(const parquet::Page& page) {
+  return page.type() != parquet::PageType::DICTIONARY_PAGE &&
+         static_cast<const parquet::DataPage&>(page).num_values() == 0;
 }
 
 uint64_t start_of(const parquet::ColumnChunkMetaData& chunk) {
@@ -30,17 +37,25 @@ ChunkPages::ChunkPages(const ParquetFile& file, std::shared_ptr<PageStream> stre
       owes_dictionary_(dictionary_ != nullptr) {
   const auto group = file.metadata.RowGroup(row_group);
   const auto chunk = group->ColumnChunk(leaf);
+  if (chunk->crypto_metadata() || !chunk->file_path().empty()) {
+    throw BadInput("{}, column {}: it is {}, which Cistern does not read; write it to a plain Parquet file",
+                   file.input.path(), quote(file.metadata.schema()->Column(leaf)->path()->ToDotString()),
+                   chunk->crypto_metadata() ? "encrypted" : "stored in another file");
+  }
   stream_->seek(dictionary_ ? dictionary_->end : start_of(*chunk));
   const bool always_compressed =
       file.metadata.writer_version().VersionLt(parquet::ApplicationVersion::PARQUET_CPP_10353_FIXED_VERSION());
   pages_ = Open(stream_, chunk->num_values(), chunk->compression(), file.properties,
                 *file.metadata.schema()->Column(leaf), always_compressed);
+  pages_->set_max_page_header_size(PageStream::kPeekDivisor * parquet::kDefaultMaxPageHeaderSize);
   if (entry > 0) pages_->set_data_page_filter([this](const auto& page) { return pass_page(page.num_values); });
 }
 
 std::shared_ptr<parquet::Page> ChunkPages::NextPage() {
   if (std::exchange(owes_dictionary_, false)) return empty_dictionary();
   std::shared_ptr<parquet::Page> page = pages_->NextPage();
+  // The column reader would take an empty page for the end of the column.
+  while (page && is_empty_data(*page)) page = pages_->NextPage();
   if (!page) return nullptr;
   if (page->type() != parquet::PageType::DICTIONARY_PAGE) {
     const parquet::Encoding::type encoding = static_cast<const parquet::DataPage&>(*page).encoding();

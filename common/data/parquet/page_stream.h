@@ -16,6 +16,9 @@ namespace cistern::data {
 /// Feeds one column's pages to Parquet's page reader, through one buffer. What it returns is valid until the next call.
 class PageStream final : public arrow::io::InputStream {
  public:
+  /// `Peek` gives one in so many of the bytes that are asked for.
+  static constexpr uint32_t kPeekDivisor = 8;
+
   explicit PageStream(const InputFile& file) : file_(file) {}
 
   void seek(uint64_t offset) { offset_ = std::min(offset, file_.size()); }
@@ -23,7 +26,7 @@ class PageStream final : public arrow::io::InputStream {
   void drop_next_read() { dropping_ = true; }
 
   /// Only page headers are peeked at. Few need the 16 KiB that are asked for, and the page reader then asks for more.
-  arrow::Result<std::string_view> Peek(int64_t bytes) override { return look(bytes / 8); }
+  arrow::Result<std::string_view> Peek(int64_t bytes) override { return look(bytes / kPeekDivisor); }
 
   arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t bytes) override {
     const std::string_view content = std::exchange(dropping_, false) ? "" : look(bytes);

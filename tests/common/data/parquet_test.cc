@@ -8,12 +8,15 @@
 #include <gmock/gmock.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/writer.h>
+#include <parquet/encryption/encryption.h>
 
 #include <cmath>
 #include <filesystem>
 #include <map>
 
 #include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/units.h"
 #include "common/data/cells.h"
 #include "tests/common/data/examples.h"
 #include "tests/support/support.h"
@@ -266,6 +269,30 @@ TEST_F(Parquet, DamagedFilesAreReadOrRefused) {
   }
   EXPECT_GT(refused, 0);
   EXPECT_LT(refused, kRounds);
+}
+
+TEST_F(Parquet, AnEmptyPageDoesNotEndAColumn) {
+  settings_.disable_dictionary()->disable_write_page_index();
+  std::string bytes = read_file(write({{"user", arrow::int32(), "7, 8"}}), kMiB);
+  // A data page's header in Thrift's compact form, with sizes and a count of 0.
+  bytes.insert(4, std::string("\x15\0\x15\0\x15\0\x2c\x15\0\x15\0\x15\6\x15\6\0\0", 17));
+  EXPECT_EQ(read_all(config_of({}, {"user"}), folder_.write("a.parquet", bytes), {.batch_size = 1, .labels = false}),
+            (Examples{{.ids = {{7}}}, {.ids = {{8}}}}));
+}
+
+TEST_F(Parquet, APagesHeaderMayBeAsLargeAsArrowAllows) {
+  settings_.disable_dictionary()->disable_write_page_index()->max_statistics_size(8 * kMiB);
+  const std::string id(2 * kMiB, 'x');  // The header has it twice, as the least and the greatest value.
+  EXPECT_EQ(read_all(config_of({}, {"user"}), write({{"user", arrow::utf8(), '"' + id + '"'}}), {.labels = false}),
+            (Examples{{.ids = {{hash_bytes(id)}}}}));
+}
+
+TEST_F(Parquet, AnEncryptedColumnIsRefusedByName) {
+  parquet::FileEncryptionProperties::Builder encryption(arrow::util::SecureString(std::string(16, 'k')));
+  settings_.encryption(encryption.set_plaintext_footer()->build());
+  const std::string path = write({{"user", arrow::int32(), "7"}});
+  EXPECT_THAT(testing::bad_input_message([&] { read_all(config_of({}, {"user"}), path, {.labels = false}); }),
+              HasSubstr("column 'user': it is encrypted"));
 }
 
 void add_scalar(const arrow::Scalar& scalar, IdColumn& ids) {
