@@ -78,6 +78,7 @@ struct Charter {
   Identity identity;                 ///< Of this process, with the address that members dial.
   std::shared_ptr<TraceSink> trace;  ///< Null: members record no spans.
   bool is_launched = false;          ///< A launcher starts the members that `scale` asks for.
+  std::string access_option;         ///< What a member's command line needs to be let in, such as " --insecure".
   uint32_t max_rollbacks_in_a_row = 3;
   uint32_t awaited_trainers = 0;  ///< Work starts only when so many are ready.
   uint32_t awaited_evaluators = 0;

@@ -48,7 +48,8 @@ std::string Wait::first_of(Role role) const {
 }
 
 std::string Wait::how_to_start(Role role) const {
-  return fmt::format(", which `cistern {} --coordinator {}` starts", name_of(role), charter_.identity.address);
+  return fmt::format(", which `cistern {} --coordinator {}{}` starts", name_of(role), charter_.identity.address,
+                     charter_.access_option);
 }
 
 }  // namespace cistern::ps

@@ -144,7 +144,7 @@ def test_a_member_says_why_it_cannot_reach_the_coordinator(dead_ends, case):
 
 def test_the_coordinator_names_whom_it_misses_and_whose_key_it_refuses(dead_ends):
     run, _ = dead_ends
-    says(run.process, f"waiting for 1 of 1 servers, which `cistern server --coordinator {HEAD}:7070` starts")
+    says(run.process, f"waiting for 1 of 1 servers, which `cistern server --coordinator {HEAD}:7070 --keys DIR` starts")
     says(run.process, f"turned away a caller from {SUBNET}.", "key")
 
 

@@ -134,6 +134,15 @@ def test_each_damaged_key_of_a_client_is_named_once(cistern, tmp_path):
     assert coordinator.err.count("bob.client") == 1
 
 
+@pytest.mark.parametrize("access", ["--keys DIR", "--insecure"])
+def test_the_command_for_a_missing_server_would_be_let_in(cistern, keys, access):
+    words = [keys.cluster if word == "DIR" else word for word in access.split()]
+    coordinator = start_coordinator(cistern, "--listen", "127.0.0.1:0", *words).process
+    address = listens_at(coordinator)
+    command = f"`cistern server --coordinator {address} {access}`"
+    wait_until(lambda: command in cistern.run("status", address, *words).out, command)
+
+
 def test_a_client_without_an_allowed_key_gets_nothing_and_changes_nothing(cistern, keys):
     service = Service(cistern, keys)
     pull, push = service.requests()

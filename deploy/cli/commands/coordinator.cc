@@ -7,6 +7,7 @@
 
 #include "common/base/log.h"
 #include "common/job/service.h"
+#include "common/net/access.h"
 #include "common/net/stream.h"
 #include "deploy/cli/commands/role.h"
 #include "deploy/cli/commands/supervised.h"
@@ -119,6 +120,8 @@ int coordinator(const Arguments& arguments) {
   }
   ps::Charter charter = make_charter(launch, election ? election->memo() : ps::find_memo(launch.run_folder));
   charter.is_launched = arguments.launched;
+  const net::Access access = net::Access::from_environment();
+  charter.access_option = access.keys ? " --keys DIR" : access.insecure ? " --insecure" : "";
   if (arguments.member_timeout) charter.cluster.member_timeout = member_timeout;
   ps::CoordinatorServiceOptions options{
       .listen = arguments.listen, .advertise = arguments.advertise, .run_folder = launch.run_folder};
