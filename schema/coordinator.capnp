@@ -16,6 +16,9 @@ struct CoordinatorState {
   feeds @5 :List(Feed);
   dataFingerprint @6 :UInt64;
   trend @7 :Text;  # As in a manifest.
+  failovers @8 :UInt64;
+  rollbacks @9 :UInt64;
+  stepsRepeated @10 :UInt64;
 
   struct Site {
     token @0 :UInt64;

@@ -49,6 +49,7 @@ Coordinator::Coordinator(net::Outbox& outbox, Charter charter, Recorder& recorde
       total_steps_(total_steps(charter_)),
       stepped_(now) {
   if (!charter_.memo) return;
+  setbacks_ = charter_.memo->setbacks;
   if (charter_.train_splits.empty()) charter_.data_fingerprint = charter_.memo->data_fingerprint;
   adopt_dataset();
   log::warning("taking over a running job from an earlier coordinator");

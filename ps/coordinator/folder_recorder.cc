@@ -39,6 +39,8 @@ void FolderRecorder::record(const EvaluationRecord& record) {
   news_ |= record.result == EvaluationRecord::Result::kDone;
 }
 
+uint64_t FolderRecorder::last_recorded_step() { return last_step_in(read_file(metrics_path_, 4 * kGiB)); }
+
 void FolderRecorder::keep_memo(const Memo& memo) { write_file_atomically(folder_ + kMemoFile, to_bytes(memo)); }
 
 void FolderRecorder::forget_memo() { remove_file(folder_ + kMemoFile); }

@@ -29,6 +29,7 @@ class FolderRecorder : public Recorder {
 
   void record(const TrainingRecord& record) override { append(to_json(record)); }
   void record(const EvaluationRecord& record) override;
+  uint64_t last_recorded_step() override;
   void keep_memo(const Memo& memo) override;
   void forget_memo() override;
   void set_damaged_aside() override;

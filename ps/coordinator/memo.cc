@@ -60,6 +60,9 @@ std::string to_bytes(const Memo& memo) {
   out.setGeneration(memo.generation);
   out.setDataFingerprint(memo.data_fingerprint);
   out.setTrend(to_text(memo.trend));
+  out.setFailovers(memo.setbacks.failovers);
+  out.setRollbacks(memo.setbacks.rollbacks);
+  out.setStepsRepeated(memo.setbacks.steps_repeated);
   encode(memo.view, out.initView());
   write(memo.whereabouts, out);
   const std::string message = as_string(capnp::messageToFlatArray(builder).asBytes());
@@ -77,7 +80,12 @@ Memo read_memo(const std::string& bytes) {
   const auto in = reader.getRoot<wire::CoordinatorState>();
   if (in.getFormat() > kFormat)
     throw Error("it has format {}, and this Cistern reads up to {}", in.getFormat(), kFormat);
-  return {in.getGeneration(), in.getDataFingerprint(), decode(in.getView()), read(in), read_trend(in.getTrend())};
+  return {.generation = in.getGeneration(),
+          .data_fingerprint = in.getDataFingerprint(),
+          .view = decode(in.getView()),
+          .whereabouts = read(in),
+          .trend = read_trend(in.getTrend()),
+          .setbacks = {in.getFailovers(), in.getRollbacks(), in.getStepsRepeated()}};
 }
 
 }  // namespace cistern::ps

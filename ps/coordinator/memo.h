@@ -3,6 +3,7 @@
 #include <string>
 
 #include "ps/coordinator/layout.h"
+#include "ps/coordinator/reports.h"
 #include "ps/coordinator/trend.h"
 
 namespace cistern::ps {
@@ -15,6 +16,7 @@ struct Memo {
   View view;
   Whereabouts whereabouts;
   Trend trend;
+  Setbacks setbacks;  ///< Without the restarts, which `generation` counts.
 };
 
 std::string to_bytes(const Memo& memo);

@@ -17,6 +17,9 @@ class Recorder {
   virtual void record(const TrainingRecord& record) = 0;
   virtual void record(const EvaluationRecord& record) = 0;
 
+  /// Of this or an earlier coordinator; 0 if there is no record.
+  virtual uint64_t last_recorded_step() { return 0; }
+
   /// Returns once the next coordinator is sure to find it.
   virtual void keep_memo(const Memo& memo) = 0;
   /// The run is over, so there is nothing to take over.

@@ -275,6 +275,16 @@ std::string records_through(const std::string& metrics_jsonl, uint64_t step) {
   return kept;
 }
 
+uint64_t last_step_in(const std::string& metrics_jsonl) {
+  uint64_t last = 0;
+  std::istringstream lines(metrics_jsonl);
+  for (std::string line; std::getline(lines, line);) {
+    const Json record = Json::parse(line, nullptr, false);
+    if (record.contains("step") && record["step"].is_number_unsigned()) last = std::max<uint64_t>(last, record["step"]);
+  }
+  return last;
+}
+
 std::string format_rate(double per_second) {
   if (per_second >= 9.95) return format_count(std::llround(std::min(per_second, 1e18)));
   return per_second > 0 ? fmt::format("{:.2g}", per_second) : "0";

@@ -104,7 +104,7 @@ struct ScaleRequest {
   std::optional<uint32_t> trainers, servers, evaluators;
 };
 
-/// Counted by this coordinator, apart from its own restarts.
+/// Counted over all the coordinators of a run.
 struct Setbacks {
   uint64_t failovers = 0;
   uint64_t rollbacks = 0;
@@ -163,6 +163,8 @@ EvaluationRecord read_evaluation(const std::string& json);
 
 /// The lines of `metrics_jsonl` up to a step.
 std::string records_through(const std::string& metrics_jsonl, uint64_t step);
+/// The highest step of those records, or 0.
+uint64_t last_step_in(const std::string& metrics_jsonl);
 
 /// For people: "12,345", "7.5" or "0.042".
 std::string format_rate(double per_second);

@@ -51,11 +51,14 @@ void Coordinator::go_back(const std::string& news, bool distrust) {
   }
   const bool knows_step = !takes_over();  // The lost server never reported to this coordinator.
   try {
+    if (!knows_step) step_ = std::max(step_, recorder_.last_recorded_step());
     const std::optional<Recorder::Restart> restart = start_from_checkpoint("a server was lost", distrust);
     const uint64_t step = progress_.total().batches;
     const uint64_t lost = step_ - std::min(step_, step);
     log::warning("it held shards that had no backup, so the job goes back {} to {}",
-                 knows_step ? fmt::format("{} steps, from step {}", lost, step_) : "an unknown number of steps,",
+                 knows_step ? fmt::format("{} steps, from step {}", lost, step_)
+                 : lost > 0 ? fmt::format("at least {} steps,", lost)
+                            : "an unknown number of steps,",
                  restart ? fmt::format("its checkpoint of step {}", step) : "its start");
     ++setbacks_.rollbacks;
     setbacks_.steps_repeated += lost;
@@ -126,7 +129,7 @@ void Coordinator::commit_layout() {
   const std::pair current(layout_.revision(), catalog_.view()->version);
   if (current == saved_ && snapshots_.trend() == saved_trend_) return;
   recorder_.keep_memo(
-      {generation_, charter_.data_fingerprint, *catalog_.view(), layout_.whereabouts(), snapshots_.trend()});
+      {generation_, charter_.data_fingerprint, *catalog_.view(), layout_.whereabouts(), snapshots_.trend(), setbacks_});
   saved_ = current;
   saved_trend_ = snapshots_.trend();
 }

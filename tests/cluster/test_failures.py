@@ -79,7 +79,7 @@ def put_through_everything(cistern, job, mode, replicas):
     settled(run, 3)
     os.kill(run.status()["coordinator"]["pid"], signal.SIGKILL)
     run.wait_for(lambda status: status.get("setbacks", {}).get("coordinator_restarts") == 1, "the next coordinator")
-    assert go_on(run)["setbacks"]["rollbacks"] == 0
+    assert go_on(run)["setbacks"] == setbacks | {"coordinator_restarts": 1}
 
     run.wait_for_members("trainer", 4, "working", "idle")
     assert "1 will drain" in cistern.run("scale", run.folder, "--trainers", 2, "--servers", 2).out
@@ -146,6 +146,21 @@ def test_going_back_passes_over_a_damaged_checkpoint(cistern, job):
     cistern.run("scale", run.folder, "--trainers", 1)
     assert go_on(run)["setbacks"]["rollbacks"] == 2
     assert (folder / f"damaged-{newest.name}").exists()
+
+
+def test_repeated_steps_are_counted_across_coordinators(cistern, job):
+    def after_killing(victims, **wanted):
+        for pid in [pid for role in victims for pid in run.pids(role)]:
+            os.kill(pid, signal.SIGKILL)
+        run.wait_for(lambda status: wanted.items() <= status.get("setbacks", {}).items(), wanted)
+        return go_on(run)["setbacks"]
+
+    run = cistern.start_training(job, ENDLESS | {"cluster.servers": 1, "cluster.member_timeout": "2s"})
+    run.wait_for(lambda status: status["step"] > 0 and run.records("train"), "a record")
+    recorded = run.records("train")[-1]["step"]
+    setbacks = after_killing(["coordinator", "server"], coordinator_restarts=1, rollbacks=1)
+    assert setbacks["steps_repeated"] >= recorded > 0
+    assert after_killing(["coordinator"], coordinator_restarts=2) == setbacks | {"coordinator_restarts": 2}
 
 
 def test_an_outage_of_many_servers_does_not_fail_the_job(cistern, job):

@@ -151,7 +151,14 @@ void expect_example(const Memo& memo) {
   EXPECT_EQ(fields(shard.backups.at(1)), std::tuple(3, 21, false, false));
 }
 
-TEST(Memo, ComesBackAsItWas) { expect_example(read_memo(to_bytes(example_memo()))); }
+TEST(Memo, ComesBackAsItWas) {
+  Memo memo = example_memo();
+  memo.setbacks = {1, 2, 3};
+  memo = read_memo(to_bytes(memo));
+  expect_example(memo);
+  EXPECT_EQ(std::tuple(memo.setbacks.failovers, memo.setbacks.rollbacks, memo.setbacks.steps_repeated),
+            std::tuple(1, 2, 3));
+}
 
 TEST(Memo, ReadsVersion1) {
   const char* source = std::getenv("CISTERN_SOURCE_DIR");
