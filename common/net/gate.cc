@@ -2,6 +2,7 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <array>
@@ -48,6 +49,13 @@ std::optional<std::string_view> read_some(const Descriptor& socket, char* place,
   const ssize_t count = ::recv(socket.number(), place, most, 0);
   if (count == 0 || (count < 0 && errno != EAGAIN)) return std::nullopt;
   return std::string_view(place, std::max<ssize_t>(count, 0));
+}
+
+/// ZeroMQ aborts the process if it has no descriptor with which to accept on a Unix socket. The lowest free one is
+/// always taken, and a caller takes two here for one there, so callers are kept out of the last third.
+bool leaves_enough_descriptors(const Descriptor& newest) {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) != 0 || static_cast<rlim_t>(newest.number()) < limit.rlim_cur / 3 * 2;
 }
 
 struct Caller {
@@ -137,6 +145,8 @@ class Gate::State {
     if (check_ == Check::kUser && !is_own_user(socket.number())) {
       return log::debug("turned away {}, which is no process of this user", address.address().text());
     }
+    if (!leaves_enough_descriptors(socket))
+      return complain(address, "this process has too many open files; raise their limit, as with ulimit -n");
     tune_connection(socket.number());
     const uint64_t id = ++last_id_;
     Caller& caller = callers_[id];

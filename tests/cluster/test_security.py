@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import re
+import resource
 import signal
 import sys
 from pathlib import Path
@@ -141,6 +142,18 @@ def test_the_command_for_a_missing_server_would_be_let_in(cistern, keys, access)
     address = listens_at(coordinator)
     command = f"`cistern server --coordinator {address} {access}`"
     wait_until(lambda: command in cistern.run("status", address, *words).out, command)
+
+
+def test_callers_cannot_use_up_the_open_files(cistern):
+    limited = ["-c", 'ulimit -Sn 64; ulimit -Hn 150; exec "$@"', "-", cistern.binary]
+    coordinator = cistern.start(*limited, "coordinator", "--out", "run", "--listen", "127.0.0.1:0", binary="/bin/bash")
+    address = listens_at(coordinator)
+    assert resource.prlimit(coordinator.pid, resource.RLIMIT_NOFILE) == (150, 150)
+    with contextlib.ExitStack() as stack:
+        for _ in range(150):
+            stack.enter_context(peers.connect(address))
+        coordinator.until(lambda: "too many open files" in coordinator.err, "a caller to be turned away")
+    assert cistern.run("status", address, "--json").json()["step"] == 0
 
 
 def test_a_client_without_an_allowed_key_gets_nothing_and_changes_nothing(cistern, keys):
