@@ -10,6 +10,9 @@
 
 namespace cistern {
 
+/// The value of an environment variable; "" if it is not set.
+std::string environment_variable(const char* name);
+
 struct Pipe {
   /// Throws Error.
   Pipe();

@@ -54,7 +54,7 @@ void Exposition::sample(std::string_view name, double value, const Labels& label
   char separator = '{';
   for (const auto& [label, content] : labels) {
     text_ += fmt::format("{}{}=\"{}\"", std::exchange(separator, ','), label,
-                         absl::StrReplaceAll(as_utf8(content), {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}}));
+                         absl::StrReplaceAll(mend_utf8(content), {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}}));
   }
   text_ += fmt::format("{} {}\n", labels.empty() ? "" : "}", number(value));
 }

@@ -6,7 +6,7 @@ namespace cistern::monitor {
 
 using Json = nlohmann::json;
 
-std::string as_utf8(const std::string& bytes) { return Json::parse(as_json_string(bytes)); }
+std::string mend_utf8(const std::string& bytes) { return Json::parse(as_json_string(bytes)); }
 
 std::string as_json_string(const std::string& bytes) {
   return Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -1,6 +1,5 @@
 #include "common/net/access.h"
-
-#include <cstdlib>
+#include "common/base/process.h"
 
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -8,20 +7,12 @@
 #include "common/net/stream.h"
 
 namespace cistern::net {
-namespace {
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-}  // namespace
 
 Access Access::with_keys(const std::string& folder) { return {std::make_shared<const Keys>(read_keys(folder))}; }
 
 Access Access::from_environment() {
-  if (const std::string folder = variable(kKeysVariable); !folder.empty()) return with_keys(folder);
-  const std::string insecure = variable(kInsecureVariable);
+  if (const std::string folder = environment_variable(kKeysVariable); !folder.empty()) return with_keys(folder);
+  const std::string insecure = environment_variable(kInsecureVariable);
   if (!insecure.empty() && insecure != "0" && insecure != "1") {
     throw BadInput("{} must be 1 or 0, not {}", kInsecureVariable, quote(insecure));
   }

@@ -3,16 +3,12 @@
 #include <cstdlib>
 
 #include "common/base/error.h"
+#include "common/base/process.h"
 #include "common/net/address.h"
 #include "ps/client/leader.h"
 
 namespace cistern::cli {
 namespace {
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 void check_named(const std::string& coordinator) {
   try {
@@ -28,7 +24,8 @@ void check_named(const std::string& coordinator) {
 
 void locate_coordinator(Arguments& arguments, CoordinatorUse use) {
   std::string& named = use == CoordinatorUse::kAsks ? arguments.target : arguments.coordinator;
-  if (!arguments.etcd) arguments.etcd = named.empty() && !arguments.launched ? variable("CISTERN_ETCD") : "";
+  if (!arguments.etcd)
+    arguments.etcd = named.empty() && !arguments.launched ? environment_variable("CISTERN_ETCD") : "";
   const etcd::Settings given{
       .prefix = arguments.etcd_prefix, .ca = arguments.etcd_ca, .cert = arguments.etcd_cert, .key = arguments.etcd_key};
   if (!arguments.etcd->empty()) {
@@ -40,7 +37,7 @@ void locate_coordinator(Arguments& arguments, CoordinatorUse use) {
   if (!(given.prefix + given.ca + given.cert + given.key).empty())
     throw BadInput("--etcd-prefix, --etcd-ca, --etcd-cert and --etcd-key need --etcd");
   if (use == CoordinatorUse::kLeads) return;
-  if (named.empty()) named = variable("CISTERN_COORDINATOR");
+  if (named.empty()) named = environment_variable("CISTERN_COORDINATOR");
   if (!named.empty() && use != CoordinatorUse::kAsks) check_named(named);
   if (named.empty() && use == CoordinatorUse::kJoins)
     throw BadInput("--coordinator HOST:PORT or --etcd URL is required");

@@ -10,6 +10,7 @@
 
 #include "common/base/allowed_paths.h"
 #include "common/base/error.h"
+#include "common/base/process.h"
 #include "common/base/version.h"
 #include "common/net/access.h"
 #include "common/net/address.h"
@@ -45,11 +46,6 @@ if home:
     sys.path.append(sys.path.pop(0))
 sys.exit(main(task)))";
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 bool is_program(const fs::path& path) {
   std::error_code absent;
   return fs::is_regular_file(path, absent) && ::access(path.c_str(), X_OK) == 0;
@@ -58,7 +54,7 @@ bool is_program(const fs::path& path) {
 /// As a shell finds it; "" if there is none. Links stay, since a virtual environment is known by its link.
 std::string find_program(const std::string& name) {
   if (name.find('/') != std::string::npos) return is_program(name) ? fs::absolute(name) : "";
-  const std::vector<std::string> folders = absl::StrSplit(variable("PATH"), ':', absl::SkipEmpty());
+  const std::vector<std::string> folders = absl::StrSplit(environment_variable("PATH"), ':', absl::SkipEmpty());
   for (const fs::path folder : folders) {
     if (is_program(folder / name)) return fs::absolute(folder / name);
   }
@@ -76,7 +72,7 @@ fs::path package_home() {
 }
 
 std::string find_python(const fs::path& home) {
-  if (const std::string named = variable("CISTERN_PYTHON"); !named.empty()) {
+  if (const std::string named = environment_variable("CISTERN_PYTHON"); !named.empty()) {
     if (std::string found = find_program(named); !found.empty()) return found;
     throw BadInput("CISTERN_PYTHON is {}, which is no program on this host", named);
   }
@@ -84,9 +80,10 @@ std::string find_python(const fs::path& home) {
   const fs::path version = home.parent_path();  // PREFIX/lib/python3.N, if the package is installed.
   if (home.filename() == "site-packages")
     candidates.push_back(version.parent_path().parent_path() / "bin" / version.filename());
-  if (const fs::path active = variable("VIRTUAL_ENV"); !active.empty()) candidates.push_back(active / "bin/python");
+  if (const fs::path active = environment_variable("VIRTUAL_ENV"); !active.empty())
+    candidates.push_back(active / "bin/python");
   if (home.filename() == "python") {
-    const fs::path chosen = variable("CISTERN_VENV");
+    const fs::path chosen = environment_variable("CISTERN_VENV");
     candidates.push_back((chosen.empty() ? home.parent_path().parent_path() / "venv" : chosen) / "bin/python");
   }
   candidates.emplace_back("python3");
