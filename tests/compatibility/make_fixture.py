@@ -19,6 +19,9 @@ from harness import Cistern, write_job  # noqa: E402
 FIXTURES = Path(__file__).with_name("fixtures")
 SECTIONS = {
     "model": {"type": "dcn", "batch_norm": True, "dropout": 0.1, "mlp": [8]},
+    # The gradient of the bias before batch_norm is only rounding, which differs between processors. With a tiny
+    # epsilon, Adam would turn it into whole steps.
+    "optimizer": {"lr": 0.01, "epsilon": 1e-3},
     "tables": {"user": {"optimizer": {"type": "adagrad", "lr": 0.1}}, "item": {"admit_after": 2}},
     "train": {"mode": "sync", "batch_size": 8, "epochs": 2, "sync_width": 2},
     "evaluation": {"every_steps": 0},
