@@ -49,7 +49,7 @@ void time_products(double seconds) {
     const double calls = rate_on_all_cores(seconds / sides.size(), [side] {
       return [side, memory = filled(size_t{3} * side * side, 0.5F)] {
         const auto matrix = [&](size_t index) { return nn::packed(memory.get() + index * side * side, side, side); };
-        nn::cpu::gemm(matrix(0), nn::cpu::Transpose::kNo, matrix(1), nn::cpu::Transpose::kNo, {matrix(2)});
+        nn::cpu::gemm(matrix(0), nn::cpu::Transpose::kNo, matrix(1), {matrix(2)});
       };
     });
     best = std::max(best, calls * 2 * side * side * side);

@@ -1,6 +1,7 @@
 #include "common/nn/cpu/cpu_backend.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/base/units.h"
 #include "common/nn/curves.h"
@@ -11,10 +12,24 @@ namespace cpu {
 DeviceStep CpuBackend::begin(const Step& step) {
   step_ = step;
   loss_ = 0;
-  zero(step.gradients.rows);
+  is_zeroed_.assign(step.gradients.rows.empty() ? 0 : step.table_starts.size(), 0);
   zero(step.gradients.weights);
   return {step.batch->dense.data(),      step.batch->labels.data(), step.inputs.weights.data(),
           step.gradients.weights.data(), step.logits.data(),        step.batch->weights.data()};
+}
+
+double CpuBackend::finish() {
+  for (size_t table = 0; table < is_zeroed_.size(); ++table) row_gradients(table);
+  return loss_;
+}
+
+float* CpuBackend::row_gradients(size_t table) {
+  const std::span<float> all = step_.gradients.rows;
+  if (all.empty()) return nullptr;
+  float* first = all.data() + step_.table_starts[table];
+  float* end = all.data() + (table + 1 < is_zeroed_.size() ? step_.table_starts[table + 1] : all.size());
+  if (std::exchange(is_zeroed_[table], 1) == 0) std::fill(first, end, 0.0F);
+  return first;
 }
 
 void CpuBackend::zero(std::span<float> values) {

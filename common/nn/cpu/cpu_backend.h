@@ -16,7 +16,7 @@ class CpuBackend final : public Backend {
 
   std::shared_ptr<float> allocate(size_t floats) override { return allocate_floats(floats); }
   DeviceStep begin(const Step& step) override;
-  double finish() override { return loss_; }
+  double finish() override;
 
   void gather(std::span<const Lookup> lookups, const Matrix& y) override;
   void gather_backward(std::span<const Lookup> lookups, const Matrix& dy) override;
@@ -36,12 +36,15 @@ class CpuBackend final : public Backend {
 
  private:
   void zero(std::span<float> values);
+  /// Zeroes the table's gradients the first time in a step, so that they are in the cache when they are added to.
+  float* row_gradients(size_t table);
 
   const Kernels& simd_ = kernels();
   Workers workers_;
   Step step_;
   double loss_ = 0;
-  std::vector<float> scratch_;  ///< A few rows' worth, for the length of one operation.
+  std::vector<uint8_t> is_zeroed_;  ///< By table.
+  std::vector<float> scratch_;      ///< A few rows' worth, for the length of one operation.
 };
 
 }  // namespace cistern::nn::cpu

@@ -29,8 +29,7 @@ void CpuBackend::gather_backward(std::span<const Lookup> lookups, const Matrix& 
   workers_.for_each(divide_up(step_.table_starts.size(), kGroup), [&](size_t group) {
     for (const Lookup& lookup : lookups) {
       if (lookup.table / kGroup != group || lookup.frozen) continue;
-      float* table = step_.gradients.rows.data() + step_.table_starts[lookup.table];
-      simd_.scatter(lookup, step_.batch->slots[lookup.slot], table, dy);
+      simd_.scatter(lookup, step_.batch->slots[lookup.slot], row_gradients(lookup.table), dy);
     }
   });
 }

@@ -23,13 +23,12 @@ void keep_to_this_thread() {
 
 }  // namespace
 
-void gemm(const Matrix& a, Transpose a_form, const Matrix& b, Transpose b_form, const Sink& c) {
+void gemm(const Matrix& a, Transpose a_form, const Matrix& b, const Sink& c) {
   keep_to_this_thread();
   const Matrix& out = c.matrix;
   const uint32_t depth = a_form == Transpose::kNo ? a.columns : a.rows;
-  const dnnl_status_t status =
-      dnnl_sgemm(static_cast<char>(a_form), static_cast<char>(b_form), out.rows, out.columns, depth, 1, a.data,
-                 a.stride, b.data, b.stride, c.add ? 1 : 0, out.data, out.stride);
+  const dnnl_status_t status = dnnl_sgemm(static_cast<char>(a_form), 'N', out.rows, out.columns, depth, 1, a.data,
+                                          a.stride, b.data, b.stride, c.add ? 1 : 0, out.data, out.stride);
   if (status != dnnl_success) {
     throw Error("oneDNN could not multiply {} x {} by {} x {}: status {}", out.rows, depth, depth, out.columns,
                 static_cast<int>(status));

@@ -3,6 +3,7 @@
 #include "common/base/units.h"
 #include "common/nn/cpu/cpu_backend.h"
 #include "common/nn/cpu/gemm.h"
+#include "common/nn/cpu/sparse_gemm.h"
 #include "common/nn/stride.h"
 
 namespace cistern::nn::cpu {
@@ -10,9 +11,11 @@ namespace {
 
 // Each product gives at most a square of this side. Larger ones measured no faster, and make oneDNN map memory.
 constexpr uint32_t kTile = 256;
+// A product that skips zeros lists the other terms first, so its tiles are wide.
+constexpr uint32_t kSparseTileColumns = 2048;
 // A weight's gradient is cut into about so many tasks, as long as adding the parts stays cheap beside the products.
 constexpr uint32_t kWeightTasks = 64;
-constexpr uint32_t kPartRowsPerTile = 256;
+constexpr uint32_t kPartRowsPerSquare = 256;
 constexpr uint32_t kAmplePartRows = 3072;
 
 Matrix block(const Matrix& matrix, Range rows, Range columns) {
@@ -41,8 +44,9 @@ void fill_panel(const Matrix& source, Transpose form, uint32_t first_column, con
 template <typename Finish>
 void multiply(Workers& workers, const Matrix& a, const Matrix& weight, Transpose form, const Sink& result,
               const Finish& finish) {
+  const bool sparse = is_worth_skipping_zeros(a, result.matrix.columns);
   const Tiling rows(a.rows, kTile);
-  const Tiling columns(result.matrix.columns, kTile);
+  const Tiling columns(result.matrix.columns, sparse ? kSparseTileColumns : kTile);
   const size_t stride = padded_stride(columns[0].count);
   float* panels = workers.parts(columns.size(), a.columns * stride);
   const auto panel = [&](size_t tile) {
@@ -55,18 +59,20 @@ void multiply(Workers& workers, const Matrix& a, const Matrix& weight, Transpose
   workers.for_each(rows.size() * columns.size(), [&](size_t task) {
     const Range row_range = rows[task / columns.size()];
     const size_t tile = task % columns.size();
-    gemm(a.row_range(row_range.first, row_range.count), Transpose::kNo, panel(tile), Transpose::kNo,
-         {block(result.matrix, row_range, columns[tile]), result.add});
+    (sparse ? sparse_gemm : gemm)(a.row_range(row_range.first, row_range.count), Transpose::kNo, panel(tile),
+                                  {block(result.matrix, row_range, columns[tile]), result.add});
     finish(row_range, columns[tile]);
   });
 }
 
 // dz^T x sums over the batch. A small weight has few tiles, so the batch is cut too and the parts are added.
 void weight_gradient(Workers& workers, const Linear& op, const Matrix& dz) {
+  const bool sparse = is_worth_skipping_zeros(dz, op.x.columns);
   const Tiling units(op.y.columns, kTile);
-  const Tiling inputs(op.x.columns, kTile);
+  const Tiling inputs(op.x.columns, sparse ? kSparseTileColumns : kTile);
   const size_t tiles = units.size() * inputs.size();
-  const size_t part_rows = std::min<size_t>(kPartRowsPerTile * tiles, kAmplePartRows);
+  const size_t squares = units.size() * divide_up(op.x.columns, kTile);
+  const size_t part_rows = std::min<size_t>(kPartRowsPerSquare * squares, kAmplePartRows);
   const Tiling batch(dz.rows, std::max<uint32_t>(part_rows, divide_up(dz.rows, divide_up(kWeightTasks, tiles))));
   const size_t size = size_t{op.y.columns} * op.x.columns;
   float* parts = batch.size() == 1 ? op.weight.gradient : workers.parts(batch.size(), size);
@@ -74,8 +80,9 @@ void weight_gradient(Workers& workers, const Linear& op, const Matrix& dz) {
     const size_t part = task / tiles;
     const Range unit_range = units[task % tiles / inputs.size()];
     const Range input_range = inputs[task % inputs.size()];
-    gemm(block(dz, batch[part], unit_range), Transpose::kYes, block(op.x, batch[part], input_range), Transpose::kNo,
-         {block(weight_shaped(op, parts + part * size), unit_range, input_range)});
+    (sparse ? sparse_gemm : gemm)(block(dz, batch[part], unit_range), Transpose::kYes,
+                                  block(op.x, batch[part], input_range),
+                                  {block(weight_shaped(op, parts + part * size), unit_range, input_range)});
   });
   if (batch.size() > 1) workers.add_parts(batch.size(), size, op.weight.gradient);
 }
