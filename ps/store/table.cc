@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/base/random.h"
-
 namespace cistern::ps {
 
 void Expiry::count_row(TableState& state, uint64_t seen) const {
@@ -36,18 +34,6 @@ Table::Table(const TableSpec& declared, uint64_t job_seed)
       optimizer(make_optimizer(spec)),
       row_floats(spec.dim + optimizer.initial_state.size()),
       expiry(spec.retention.expire_after) {}
-
-void Table::initial_weights(Key key, float* weights) const {
-  Random random(hash_combine(seed, key_hash(salt, key)));
-  const double center = spec.init.center;
-  const double scale = spec.init.spread * 0x1p-23;
-  uint64_t bits = 0;
-  for (uint32_t index = 0; index < spec.dim; ++index) {
-    bits = index % 2 == 0 ? random.next() : bits << 32;
-    // The product is exact in a double, so a fused multiply-add gives the same result.
-    weights[index] = static_cast<float>(center + scale * static_cast<double>(static_cast<int64_t>(bits) >> 40));
-  }
-}
 
 void Table::initial_row(Key key, float* row) const {
   initial_weights(key, row);

@@ -7,9 +7,19 @@
 namespace cistern::ps {
 namespace {
 
-// Measured: a large table is bound by page walks, which overlap only within a group. Larger groups slow a small one.
-constexpr size_t kGroup = 16;
+constexpr size_t kLead = 16;  // Keys. Half or twice as many measured the same.
 constexpr size_t kCacheLine = 64;
+// The processor foresees a request's floats, but not across a page, nor while its queue is full of rows.
+constexpr size_t kFloatsAhead = 256;
+
+[[gnu::always_inline]] inline void prefetch_row(const Row* row, size_t floats) {
+  if (row == nullptr) return;
+  const char* start = reinterpret_cast<const char*>(row);
+  const size_t last_byte = sizeof(Row) + sizeof(float) * floats - 1;
+  __builtin_prefetch(start);
+  __builtin_prefetch(start + std::min(kCacheLine, last_byte));
+  __builtin_prefetch(start + std::min(2 * kCacheLine, last_byte));
+}
 
 uint64_t place_of(const RowId& id) { return uint64_t{id.shard} << 32 | id.tag; }
 
@@ -101,49 +111,32 @@ std::vector<const RowSet*> Partition::copies_at(const Pin* pin) const {
   return {pin->copies[number_].get()};
 }
 
-// Calls `visit(probe, row or null)` in order. Index entries are prefetched two groups ahead, and a row's first lines
-// one. So are the `copies` that `visit` may look into.
+// Calls `visit(probe, row or null)` in order. An index entry is prefetched two leads ahead, and a row's first lines
+// one. So are the `copies` that `visit` may look into. Spread between the visits, prefetches seldom wait for each
+// other.
 template <typename Visit>
 void Partition::visit_probes(bool with_state, std::span<const RowSet* const> copies, Visit visit) {
-  const auto group_at = [probes = std::span(probes_).first(probe_count_)](size_t first) {
-    first = std::min(first, probes.size());
-    return probes.subspan(first, std::min(kGroup, probes.size() - first));
-  };
+  const Probe* const probes = probes_.data();
+  const size_t count = probe_count_;
   const uint64_t erasures = rows_.erasures();
-  std::array<const void*, kGroup> homes;
-  std::array<Row*, kGroup> guesses[2];
-  for (size_t lead = 0, odd = 0; lead < probe_count_ + 2 * kGroup; lead += kGroup, odd ^= 1) {
-    // Addresses first and prefetches after, so that the processor overlaps their page walks.
-    const auto far = group_at(lead);
-    for (size_t index = 0; index < far.size(); ++index)
-      homes[index] = rows_.index(far[index].id.shard).home(far[index].id.tag);
-    for (size_t index = 0; index < far.size(); ++index) __builtin_prefetch(homes[index]);
-    for (const RowSet* set : copies) {
-      for (const Probe& probe : far) __builtin_prefetch(set->index(0).home(probe.id.tag));
-      if (with_state) continue;
-      for (const Probe& probe : group_at(lead - kGroup)) {
-        const Row* copy = set->guess(probe.id);
-        if (copy == nullptr) continue;
-        __builtin_prefetch(copy);
-        __builtin_prefetch(copy + 2);
-      }
+  std::array<Row*, kLead> guesses{};
+  for (size_t far = 0; far < count + 2 * kLead; ++far) {
+    if (far < count) {
+      const RowId& id = probes[far].id;
+      __builtin_prefetch(rows_.index(id.shard).home(id.tag));
+      for (const RowSet* set : copies) __builtin_prefetch(set->index(0).home(id.tag));
     }
-
-    if (const auto near = group_at(lead - kGroup); !near.empty()) {
-      for (size_t index = 0; index < near.size(); ++index) guesses[odd][index] = rows_.guess(near[index].id);
-      const Table& table = timeline_.tables[near.back().id.table];
-      const size_t last_byte = sizeof(Row) + sizeof(float) * (with_state ? table.row_floats : table.spec.dim) - 1;
-      for (const Row* row : std::span(guesses[odd]).first(near.size())) {
-        if (row == nullptr) continue;
-        const char* start = reinterpret_cast<const char*>(row);
-        __builtin_prefetch(start);
-        __builtin_prefetch(start + std::min(kCacheLine, last_byte));
-        __builtin_prefetch(start + std::min(2 * kCacheLine, last_byte));
-      }
+    Row* row = guesses[far % kLead];
+    if (const size_t near = far - kLead; near < count) {
+      const RowId& id = probes[near].id;
+      guesses[far % kLead] = rows_.guess(id);
+      const Table& table = timeline_.tables[id.table];
+      prefetch_row(guesses[far % kLead], with_state ? table.row_floats : table.spec.dim);
+      for (size_t set = 0; !with_state && set < copies.size(); ++set)
+        prefetch_row(copies[set]->guess(id), table.spec.dim);
     }
-
-    for (size_t index = 0; const Probe& probe : group_at(lead - 2 * kGroup)) {
-      Row* row = guesses[odd ^ 1][index++];
+    if (const size_t here = far - 2 * kLead; here < count) {
+      const Probe& probe = probes[here];
       if (row == nullptr || rows_.erasures() != erasures || row->id != probe.id) row = rows_.find(probe.id);
       visit(probe, row);
     }
@@ -159,6 +152,7 @@ void Partition::read(const KeyList& keys, float* values) {
   probe_all(keys);
   visit_probes(false, {}, [&](const Probe& probe, Row* row) {
     const Table& table = timeline_.tables[probe.id.table];
+    __builtin_prefetch(values + probe.offset + kFloatsAhead);
     if (row != nullptr && !timeline_.complete) row->warm();
     if (row != nullptr && row->state == RowState::kLive && !has_expired(*row, timeline_.census)) {
       copy_weights(*row, table.spec.dim, values + probe.offset);
@@ -292,7 +286,11 @@ void Partition::apply(const Update& update, std::span<const uint8_t> chosen) {
   visit_probes(true, copies, [&](const Probe& probe, Row* row) {
     const Table& table = timeline_.tables[probe.id.table];
     const Plan& plan = plans_[probe.plan];
-    if (row == nullptr) row = rows_.insert({probe.id}, table.spec.retention.admit_after > 1 ? 0 : table.row_floats);
+    __builtin_prefetch(&update.gradients[probe.offset] + kFloatsAhead);
+    if (row == nullptr) {
+      row = rows_.insert({probe.id}, table.spec.retention.admit_after > 1 ? 0 : table.row_floats);
+      prefetch_row(row + kFloatsAhead * sizeof(float) / sizeof(Row), table.row_floats);  // Where later ones will go.
+    }
     if (row->epoch != timeline_.epoch) {
       preserve(*row);
       if (row->epoch <= timeline_.disk_epoch) rows_.entry_of(probe.id)->marked = 1;
