@@ -6,6 +6,8 @@
 #include <new>
 #include <vector>
 
+#include "common/base/shared_memory.h"
+
 namespace cistern {
 namespace {
 
@@ -36,13 +38,14 @@ struct BufferPool::Shelf {
       return block.size() >= bytes && block.size() <= 2 * bytes;
     });
     // The slack lets the next batch, which has a few more keys, use the same block.
-    if (fit == idle.rend()) return Buffer::allocate(bytes + bytes / 8);
+    if (fit == idle.rend()) return shared_memory::allocate(bytes + bytes / 8);
     Buffer block = std::move(*fit);
     idle.erase(std::next(fit).base());
     return block;
   }
 
   void give_back(Buffer block) {
+    if (!shared_memory::may_reuse(block)) return;
     const std::lock_guard lock(mutex);
     idle.push_back(std::move(block));
     if (idle.size() > max_idle) idle.erase(idle.begin());

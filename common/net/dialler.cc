@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "common/base/error.h"
+#include "common/base/shared_memory.h"
 #include "common/net/keys.h"
+#include "common/net/loans.h"
 #include "common/net/stream.h"
 
 namespace cistern::net {
@@ -55,7 +57,10 @@ struct Dialler::Attempt {
   // ZeroMQ's thread would wait for ever on a monitor that nobody reads.
   ~Attempt() { zmq_socket_monitor(socket->handle(), nullptr, 0); }
 
+  void send(const Message& message) { socket.send(is_local ? add_trailer(message, realm) : message); }
+
   const bool is_local;
+  uint64_t realm = 0;  ///< The peer's, as its last message had it.
   const Time began = Clock::now();
   std::string target;  ///< With a numeric host; "" if it is local.
   Socket socket;
@@ -106,6 +111,7 @@ void Dialler::start() {
   socket->set(zmq::sockopt::connect_timeout, static_cast<int>(kConnectPatience.count()));
   socket->set(zmq::sockopt::handshake_ivl, static_cast<int>(kHandshakePatience.count()));
   socket->set(zmq::sockopt::ipv6, target.starts_with('['));
+  if (is_local) socket->set(zmq::sockopt::routing_id, make_routing_id(borrows_ ? shared_memory::realm() : 0));
   if (keys != nullptr) {
     socket->set(zmq::sockopt::curve_serverkey, keys->server_public);
     socket->set(zmq::sockopt::curve_publickey, keys->own_public);
@@ -137,7 +143,7 @@ void Dialler::follow_events() {
   if (attempt.ending || !attempt.has_shaken_hands || std::exchange(attempt.is_trusted, true)) return;
   state_ = LinkState::kUp;
   pause_ = kFirstPause;
-  for (const Message& message : std::exchange(waiting_, {})) attempt.socket.send(message);
+  for (const Message& message : std::exchange(waiting_, {})) attempt.send(message);
 }
 
 void Dialler::vet() {
@@ -174,7 +180,7 @@ bool Dialler::follow_name() {
 }
 
 void Dialler::send(const Peer&, const Message& message) {
-  if (attempt_ && attempt_->is_trusted && !attempt_->ending) return attempt_->socket.send(message);
+  if (attempt_ && attempt_->is_trusted && !attempt_->ending) return attempt_->send(message);
   if (waiting_.size() < Socket::kQueuedMessages) waiting_.push_back(message);
 }
 
@@ -183,7 +189,13 @@ std::optional<Channel::Arrival> Dialler::receive() {
   if (!attempt_) return std::nullopt;
   if (attempt_->has_events) follow_events();
   if (auto first = attempt_->is_trusted ? attempt_->socket.receive_frame() : std::nullopt) {
-    return Arrival{peer_, attempt_->socket.receive_rest(std::move(*first))};
+    Message message = attempt_->socket.receive_rest(std::move(*first), attempt_->is_local);
+    if (const auto realm = attempt_->is_local ? take_trailer(message) : 0) {
+      attempt_->realm = *realm;
+      return Arrival{peer_, std::move(message)};
+    }
+    borrows_ = false;
+    attempt_->ending = LinkState::kConnecting;
   }
   if (attempt_->ending) give_up();
   return std::nullopt;

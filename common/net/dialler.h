@@ -49,6 +49,7 @@ class Dialler : public Channel {
   Time next_attempt_;
   Duration pause_;
   std::vector<Message> waiting_;
+  bool borrows_ = true;  ///< Until a loan of this peer could not be had.
 };
 
 }  // namespace cistern::net

@@ -9,6 +9,7 @@
 #include "common/base/text.h"
 #include "common/net/gate.h"
 #include "common/net/guest_list.h"
+#include "common/net/loans.h"
 #include "common/net/stream.h"
 
 namespace cistern::net {
@@ -66,8 +67,16 @@ void Listener::open(const Access& access, Address wanted) {
   context_.gate = std::make_unique<Gate>(std::move(port), name, access.keys ? Gate::Check::kKey : Gate::Check::kUser);
 }
 
+// Without keys, a gate means that only this user's processes on this host get in.
+std::optional<uint64_t> Listener::realm_of(std::string_view routing_id) const {
+  return context_.gate && !context_.guests ? realm_in(routing_id) : std::nullopt;
+}
+
 void Listener::send(const Peer& peer, const Message& message) {
-  if (socket_.send_frame(zmq::message_t(peer.data() + 1, peer.size() - 1), true)) socket_.send(message);
+  const std::string_view route = std::string_view(peer).substr(1);
+  if (!socket_.send_frame(zmq::message_t(route), true)) return;
+  const auto realm = realm_of(route);
+  socket_.send(realm ? add_trailer(message, *realm) : message);
 }
 
 std::optional<Channel::Arrival> Listener::receive() {
@@ -83,7 +92,10 @@ std::optional<Channel::Arrival> Listener::receive() {
   } else {
     last_sender_ = context_.gate ? "a process of this user" : property(first, "Peer-Address");
   }
-  Message message = socket_.receive_rest(std::move(first));
+  const bool has_trailer = realm_of(route->to_string_view()).has_value();
+  Message message = socket_.receive_rest(std::move(first), has_trailer);
+  if (has_trailer && !take_trailer(message))
+    throw Error("its sender has gone, or cannot share memory with this process");
   if (!client) throw Error("its key has been revoked");
   return Arrival{(client->empty() ? kCallerMark : kGuestMark) + route->to_string(), std::move(message)};
 }

@@ -21,6 +21,8 @@ class Listener : public Channel {
 
  private:
   void open(const Access& access, Address wanted);
+  /// Nothing if the caller's messages have no trailers.
+  std::optional<uint64_t> realm_of(std::string_view routing_id) const;
 
   SocketContext& context_;
   Socket socket_;

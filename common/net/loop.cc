@@ -16,6 +16,7 @@
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/log.h"
+#include "common/base/shared_memory.h"
 #include "common/base/text.h"
 #include "common/net/dialler.h"
 #include "common/net/listener.h"
@@ -124,6 +125,7 @@ struct Loop::State {
 
   void turn() {
     turn_posted = false;
+    shared_memory::tidy(Clock::now());
     for (Channel* channel : std::exchange(unchecked, {})) read(*channel);
     const Time now = Clock::now();
     if (now >= next_sweep) sweep(now);

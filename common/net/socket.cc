@@ -109,7 +109,7 @@ std::optional<zmq::message_t> Socket::receive_frame() {
   return frame;
 }
 
-Message Socket::receive_rest(zmq::message_t first) {
+Message Socket::receive_rest(zmq::message_t first, bool has_trailer) {
   std::vector<zmq::message_t> pieces;
   pieces.push_back(std::move(first));
   while (pieces.back().more()) pieces.push_back(receive_frame().value_or(zmq::message_t()));
@@ -117,7 +117,8 @@ Message Socket::receive_rest(zmq::message_t first) {
   Message message;
   for (size_t start = 0, end = 0; start < pieces.size(); start = ++end) {
     while (in_pieces_ && end + 1 < pieces.size() && pieces[end].size() == kPieceBytes) ++end;
-    if (message.frames.size() == kMaxFrames) throw Error("it has more than {} frames", kMaxFrames);
+    if (message.frames.size() == kMaxFrames + (has_trailer ? 1 : 0))
+      throw Error("it has more than {} frames", kMaxFrames);
     Buffer whole = join_pieces(std::span(pieces).subspan(start, end + 1 - start));
     (start == 0 ? message.header : message.frames.emplace_back()) = std::move(whole);
   }

@@ -78,7 +78,7 @@ class Socket {
 
   std::optional<zmq::message_t> receive_frame();
   /// The message that starts with `first`. Throws Error, having consumed it, if it is past a limit.
-  Message receive_rest(zmq::message_t first);
+  Message receive_rest(zmq::message_t first, bool has_trailer);
 
  private:
   bool send_buffer(const Buffer& buffer, bool more);

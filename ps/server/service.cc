@@ -6,6 +6,7 @@
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/log.h"
+#include "common/base/shared_memory.h"
 #include "common/net/address.h"
 #include "ps/client/link.h"
 #include "ps/server/named_paths.h"
@@ -82,6 +83,7 @@ class ServerService::State : private Member, private net::Machine {
       check_paths(latest);
       // Loading a checkpoint may take any time.
       const uint64_t incarnation = latest.view->servers.empty() ? 0 : latest.view->incarnation;
+      budget_ = latest.view->server_memory;
       loading_ = std::exchange(incarnation_, incarnation) != incarnation;
       server_.obey(latest, now);
       loading_ = false;
@@ -89,6 +91,8 @@ class ServerService::State : private Member, private net::Machine {
   }
 
   void publish(const ServerReport& report, bool urgent) {
+    // What a server borrows counts as its own memory, and nothing bounds that.
+    shared_memory::allow(report.hit_rate == 1 && report.memory_bytes < budget_ / 2);
     const std::lock_guard lock(mutex_);
     report_ = report;
     if (urgent) link_.report_now();
@@ -97,6 +101,7 @@ class ServerService::State : private Member, private net::Machine {
   std::atomic<uint64_t> turns_ = 0;
   std::atomic<bool> loading_ = false;
   uint64_t incarnation_ = 0;
+  uint64_t budget_ = 0;
   std::mutex mutex_;
   ServerReport report_;
   bool draining_ = false;
