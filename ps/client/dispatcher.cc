@@ -110,6 +110,7 @@ void Dispatcher::send(Request request, Time now) {
       call = make_pull(number, *pull);
     } else if (auto* push = std::get_if<Push>(&request.content)) {
       for (Push::Part& part : push->parts) reroute(part.route, view_, pool_);
+      if (push->then_pull) reroute(push->then_pull, view_, pool_);
       call = make_push(number, *view_, *push, pool_);
     } else {
       call = make_commit(number, *view_, std::get<Commit>(request.content).rounds);
@@ -134,6 +135,7 @@ void Dispatcher::finish(uint64_t number, net::Outcome outcome) {
     for (const Push::Part& part : push->parts) {
       if (part.read_back) delivery.route = part.route;
     }
+    delivery.then_pull = push->then_pull;
     delivery.narrow = push->narrow;
     if (push->round && delivery.outcome.kind == Kind::kAnswered) {
       send({.content = Commit{push->round->number + 1},

@@ -64,9 +64,11 @@ net::Call make_announcement(const Route& route) {
 }
 
 net::Call make_push(uint64_t number, const View& view, const Push& push, BufferPool& pool) {
+  std::vector<Push::Part> all = push.parts;
+  if (push.then_pull) all.push_back({.route = push.then_pull, .read_back = true, .read_only = true});
   std::vector<std::vector<Buffer>> gradients;
-  gradients.reserve(push.parts.size());
-  for (const Push::Part& part : push.parts) {
+  gradients.reserve(all.size());
+  for (const Push::Part& part : all) {
     gradients.push_back(part.read_only ? std::vector<Buffer>(view.servers.size())
                                        : part.route->divide(part.gradients, pool));
   }
@@ -80,12 +82,12 @@ net::Call make_push(uint64_t number, const View& view, const Push& push, BufferP
     // Servers' clocks run alike, so under a new map any one will do.
     if (!push.basis.empty()) out.setBasis(static_cast<int64_t>(push.basis[server % push.basis.size()]));
     std::vector<Buffer> frames;
-    auto parts = out.initParts(push.parts.size());
-    for (size_t i = 0; i < push.parts.size(); ++i) {
-      const Route::Share& share = push.parts[i].route->shares()[server];
+    auto parts = out.initParts(all.size());
+    for (size_t i = 0; i < all.size(); ++i) {
+      const Route::Share& share = all[i].route->shares()[server];
       write_segments(share.segments, parts[i]);
-      parts[i].setReadBack(push.parts[i].read_back);
-      parts[i].setReadOnly(push.parts[i].read_only);
+      parts[i].setReadBack(all[i].read_back);
+      parts[i].setReadOnly(all[i].read_only);
       frames.push_back(share.keys);
       frames.push_back(push.narrow ? narrow(gradients[i][server], pool) : gradients[i][server]);
     }
@@ -114,6 +116,7 @@ Answer read_answer(const Delivery& delivery, BufferPool& pool) {
 
   Answer answer{.repeat = true, .incarnation = delivery.incarnation, .dropped = delivery.dropped};
   std::vector<Buffer> shares;
+  std::vector<Buffer> pulled;
   for (const net::Message& message : outcome.replies) {
     const net::Header header(message);
     const auto reply = header->getReply();
@@ -126,10 +129,15 @@ Answer read_answer(const Delivery& delivery, BufferPool& pool) {
     answer.position = std::min(answer.position, reply.getPosition());
     answer.rows.resize(std::max<size_t>(answer.rows.size(), reply.getRows().size()));
     for (size_t segment = 0; const uint64_t rows : reply.getRows()) answer.rows[segment++] += rows;
-    shares.push_back(message.frames.empty() ? Buffer() : message.frames.front());
-    if (delivery.narrow) shares.back() = widen(shares.back(), pool);
+    const auto values_in = [&](size_t frame) {
+      const Buffer values = frame < message.frames.size() ? message.frames[frame] : Buffer();
+      return delivery.narrow ? widen(values, pool) : values;
+    };
+    if (delivery.route) shares.push_back(values_in(0));
+    if (delivery.then_pull) pulled.push_back(values_in(delivery.route ? 1 : 0));
   }
   if (delivery.route) answer.values = delivery.route->join(shares, pool);
+  if (delivery.then_pull) answer.pulled = delivery.then_pull->join(pulled, pool);
   return answer;
 }
 

@@ -51,6 +51,8 @@ struct Push {
   std::vector<Part> parts;  ///< No table may have gradients in two.
   std::vector<Tuning> tunings;
   uint64_t turn = 0;  ///< Unless 0, this is no step: its parts are start values, set in that turn.
+  /// Rows to read once the push is applied. Not in a round, and only of tables that cannot be dropped.
+  std::shared_ptr<const Route> then_pull;
 };
 
 net::Call make_pull(uint64_t number, const Pull& pull);
@@ -67,12 +69,14 @@ struct Delivery {
   std::shared_ptr<const Route> route;  ///< That of the values; null if none were asked for.
   bool narrow = false;
   std::string dropped;  ///< The name of a table that was to be read and has been dropped, if any.
+  std::shared_ptr<const Route> then_pull;
 };
 
 struct Answer {
   bool expired = false;  ///< Its lease, round or snapshot is over; nothing else is set.
   bool repeat = false;   ///< Every server had this push already.
   Buffer values;
+  Buffer pulled;  ///< The rows of a push's `then_pull`.
   uint64_t incarnation = 0;
   Clocks clocks;
   uint64_t staleness = 0;  ///< The most that any server measured.

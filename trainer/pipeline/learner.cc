@@ -65,7 +65,7 @@ bool Learner::compute(Step& step, const Buffer& weights) {
   return true;
 }
 
-ps::Pending Learner::push(Step& step) {
+ps::Pending Learner::push(Step& step, const std::shared_ptr<const ps::Route>& then_pull) {
   const ps::Lease& lease = *step.lease;
   ps::Push push{.split = lease.split,
                 .first = step.index,
@@ -75,7 +75,8 @@ ps::Pending Learner::push(Step& step) {
                 .ends_lease = step.index + 1 == lease.end,
                 .narrow = job_.train.narrow_wire,
                 .basis = step.basis,
-                .round = lease.round_of(step.index)};
+                .round = lease.round_of(step.index),
+                .then_pull = then_pull};
   const auto dense = step.weight_gradients.as<float>();
   push.skip = !guard_.admit({step.row_gradients.as<float>(), dense.first(plan_.parameter_floats)},
                             dense.subspan(plan_.parameter_floats));

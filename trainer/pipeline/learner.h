@@ -30,6 +30,7 @@ class Learner {
   /// Frees the device whenever an evaluation needs it, until the session ends.
   void keep_pauses();
 
+  bool servers_use_disk() const { return servers_use_disk_; }
   /// Lets servers that have rows on disk prepare for the step's pull.
   void announce(const Step& step);
 
@@ -37,8 +38,8 @@ class Learner {
   bool compute(Step& step, const Buffer& weights);
 
   /// Checks and clips the gradients and sends them, or a skip if they are not finite. The step keeps no buffer.
-  /// Outside a round, the answer carries fresh dense weights.
-  ps::Pending push(Step& step);
+  /// Outside a round, the answer carries fresh dense weights, and the rows of `then_pull` unless that is null.
+  ps::Pending push(Step& step, const std::shared_ptr<const ps::Route>& then_pull = nullptr);
 
   /// Counts an acknowledged step, or gives up the lease if the servers have fenced it.
   void settle(const Step& step, const ps::Answer& answer);

@@ -1,0 +1,1 @@
+cistern_test(pipeline LIBRARIES cistern_pipeline)
