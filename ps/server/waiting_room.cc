@@ -23,7 +23,10 @@ void WaitingRoom::admit(Store& store, const Pins& pins) {
     const auto& parts = std::get<PushRequest>(each.request).parts;
     if (!std::ranges::all_of(parts, [&](const auto& part) { return store.has_room(part.rows.list()); })) continue;
     each.ticket = 0;
-    for (const auto& part : parts) each.ticket = std::max(*each.ticket, store.fetch_for_update(part.rows.list()));
+    for (const auto& part : parts) {
+      const KeyList keys = part.rows.list();
+      each.ticket = std::max(*each.ticket, part.read_only ? store.fetch(keys) : store.fetch_for_update(keys));
+    }
   }
 }
 

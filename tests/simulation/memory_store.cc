@@ -125,6 +125,8 @@ void Store::apply(const Update& update, std::span<const ShardId> shards) {
   state.relieved = std::max(state.relieved, state.maybe_later());
 }
 
+Ticket Store::fetch_for_update(const KeyList& keys) { return fetch(keys); }
+
 Ticket Store::fetch(const KeyList&, std::optional<SnapshotId> snapshot) {
   if (snapshot) state_->at(*snapshot);
   return state_->maybe_later().time_since_epoch().count();
