@@ -20,8 +20,10 @@ capnp::ReaderOptions limits_for(const Buffer& bytes) {
   constexpr uint64_t kSpareWords = 16384;
   constexpr uint64_t kReadings = 16;
   capnp::ReaderOptions options;
-  const uint64_t earned = kSpareWords + kReadings * (bytes.size() / sizeof(capnp::word));
-  options.traversalLimitInWords = std::min(options.traversalLimitInWords, earned);
+  const uint64_t words = bytes.size() / sizeof(capnp::word);
+  // The library's own limit is 64 MiB, which the state of a grouped metric can pass.
+  const uint64_t most = std::max(options.traversalLimitInWords, 2 * words);
+  options.traversalLimitInWords = std::min(most, kSpareWords + kReadings * words);
   return options;
 }
 

@@ -71,7 +71,7 @@ class Socket {
 
   zmq::socket_t* operator->() { return &socket_; }
 
-  /// False if the frame was turned down, which only the first of a message can be.
+  /// False if the frame was turned down, which after a message's first means that the peer is gone.
   bool send_frame(zmq::message_t frame, bool more);
   /// Large frames are not copied.
   void send(const Message& message);

@@ -34,6 +34,12 @@ TEST(Loop, CarriesLargeAndEmptyFrames) {
   expect_echo(caller.next(), sent);
 }
 
+TEST(Header, MayBeLargerThanTheLibrarysOwnLimit) {
+  const std::string text(size_t{70} << 20, 'a');
+  const Message reply = make_reply(1, wire::Reply::Status::OK, text);
+  EXPECT_EQ(Header(reply)->getReply().getText().size(), text.size());
+}
+
 TEST(Loop, MissesNoWakeUpInALongBackAndForth) {
   const Echo echo;
   Caller caller;
