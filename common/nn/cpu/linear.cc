@@ -38,7 +38,7 @@ void fill_panel(const Matrix& source, Transpose form, uint32_t first_column, con
   }
 }
 
-// result = a times the weight or its transpose, in tiles that depend on the shapes alone. `finish(rows, columns)`
+// result = a times the weight or its transpose, in tiles that do not depend on the threads. `finish(rows, columns)`
 // gets each tile while it is in the cache. The weight is first laid out in panels, one for each column of tiles:
 // read in place, a weight with rows of 1,024 floats falls into a few cache sets and halves the speed.
 template <typename Finish>
@@ -46,7 +46,9 @@ void multiply(Workers& workers, const Matrix& a, const Matrix& weight, Transpose
               const Finish& finish) {
   const bool sparse = is_worth_skipping_zeros(a, result.matrix.columns);
   const Tiling rows(a.rows, kTile);
-  const Tiling columns(result.matrix.columns, sparse ? kSparseTileColumns : kTile);
+  // Wide tiles look for the zeros less often, but a small batch would then make too few tasks.
+  const uint32_t sparse_columns = std::clamp<size_t>(kTile * (rows.size() / 4), kTile, kSparseTileColumns);
+  const Tiling columns(result.matrix.columns, sparse ? sparse_columns : kTile);
   const size_t stride = padded_stride(columns[0].count);
   float* panels = workers.parts(columns.size(), a.columns * stride);
   const auto panel = [&](size_t tile) {

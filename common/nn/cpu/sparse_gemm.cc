@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <vector>
 
 #include "common/base/units.h"
@@ -29,6 +30,8 @@ constexpr size_t kVectors = 8;  // Enough independent sums to hide the latency o
 constexpr size_t kWidth = kVectors * kLanes;
 constexpr size_t kBlockTerms = 64;
 constexpr size_t kListedTerms = 1024;
+// Without AVX-512, compressing and gathering a vector cost far more than a scalar loop.
+constexpr bool kCanCompress = kLanes >= 16;
 
 /// The part of `matrix` that lies within so many rows and columns from a corner.
 Matrix block_at(const Matrix& matrix, size_t row, size_t rows, size_t column, size_t columns) {
@@ -88,7 +91,7 @@ struct Terms {
       for (size_t row = 0; row < rows; ++row) {
         const float* in = first + row * row_step + block * term_step;
         size_t term = 0;
-        for (; term + kLanes <= length; term += kLanes) {
+        for (; kCanCompress && term + kLanes <= length; term += kLanes) {
           const float* at = in + term * term_step;
           const Vector some = term_step == 1 ? hn::LoadU(Tag(), at) : hn::GatherIndex(Tag(), at, lane_starts);
           const auto kept = hn::Not(hn::Eq(some, hn::Zero(Tag())));  // Unlike Ne, this keeps a NaN.
@@ -97,10 +100,12 @@ struct Terms {
           hn::StoreU(hn::Compress(their_places, hn::RebindMask(integers, kept)), integers, place + count);
           count += hn::CountTrue(Tag(), kept);
         }
+#pragma GCC unroll 8
         for (; term < length; ++term) {
-          value[count] = in[term * term_step];
+          const auto bits = std::bit_cast<uint32_t>(in[term * term_step]);
+          value[count] = std::bit_cast<float>(bits);
           place[count] = static_cast<int32_t>(term * kWidth);
-          count += value[count] != 0 ? 1 : 0;
+          count += bits << 1 != 0 ? 1 : 0;
         }
         *++start = count;
       }
