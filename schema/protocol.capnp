@@ -1,4 +1,5 @@
 # The first frame of every message. Keys (uint64) and values (float32), little-endian, follow as raw frames.
+# On one host, a list of the frames in shared memory comes last; see common/net/loans.h.
 # Only append fields: never change a number, a type or a default.
 @0xe93b5a7f10c6d403;
 

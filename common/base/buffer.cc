@@ -29,6 +29,7 @@ Buffer Buffer::copy_of(const void* data, size_t bytes) {
 
 struct BufferPool::Shelf {
   size_t max_idle = 0;
+  Buffer (*allocate)(size_t) = nullptr;
   std::mutex mutex;
   std::vector<Buffer> idle;  // Oldest first.
 
@@ -38,7 +39,7 @@ struct BufferPool::Shelf {
       return block.size() >= bytes && block.size() <= 2 * bytes;
     });
     // The slack lets the next batch, which has a few more keys, use the same block.
-    if (fit == idle.rend()) return shared_memory::allocate(bytes + bytes / 8);
+    if (fit == idle.rend()) return allocate(bytes + bytes / 8);
     Buffer block = std::move(*fit);
     idle.erase(std::next(fit).base());
     return block;
@@ -52,7 +53,10 @@ struct BufferPool::Shelf {
   }
 };
 
-BufferPool::BufferPool(size_t max_idle) : shelf_(std::make_shared<Shelf>()) { shelf_->max_idle = max_idle; }
+BufferPool::BufferPool(size_t max_idle, Memory memory) : shelf_(std::make_shared<Shelf>()) {
+  shelf_->max_idle = max_idle;
+  shelf_->allocate = memory == Memory::kLendable ? shared_memory::allocate : Buffer::allocate;
+}
 
 Buffer BufferPool::take(size_t bytes) {
   if (bytes < kSmallestPooled) return Buffer::allocate(bytes);

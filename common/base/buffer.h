@@ -44,8 +44,10 @@ class Buffer {
 /// tensor. Safe from any thread; a Buffer may outlive its pool.
 class BufferPool {
  public:
+  enum class Memory { kLendable, kPrivate };  ///< See shared_memory.h.
+
   /// At most `max_idle` blocks wait for reuse.
-  explicit BufferPool(size_t max_idle = 16);
+  explicit BufferPool(size_t max_idle = 16, Memory memory = Memory::kLendable);
 
   /// Uninitialised, aligned to a cache line.
   Buffer take(size_t bytes);

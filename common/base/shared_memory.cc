@@ -70,7 +70,7 @@ class Segment {
 
 uint64_t find_realm() {
   struct stat status {};
-  return ::stat("/proc/self/ns/ipc", &status) == 0 && Segment::create(1) ? status.st_ino : 0;
+  return ::stat("/proc/self/ns/ipc", &status) == 0 ? status.st_ino : 0;
 }
 
 struct Lent {
@@ -98,10 +98,8 @@ struct Books {
   const uint64_t realm = find_realm();
   std::atomic<bool> is_allowed = true;
   std::atomic<bool> has_neighbours = false;
-  std::atomic<Time> paused_until{};
 
   std::mutex mutex;
-  Duration next_pause = std::chrono::seconds(10);
   std::map<const std::byte*, std::shared_ptr<Segment>> own;
   std::map<int, Lent> lent;               // By segment.
   std::map<uint64_t, Borrowed> borrowed;  // By token.
@@ -127,7 +125,7 @@ std::shared_ptr<Segment> attach_lent(const Loan& loan) {
 
 uint64_t realm() {
   const Books& all = books();
-  return all.is_allowed && Clock::now() >= all.paused_until.load() ? all.realm : 0;
+  return all.is_allowed ? all.realm : 0;
 }
 
 void allow(bool allowed) { books().is_allowed = allowed; }
@@ -181,11 +179,7 @@ std::optional<Buffer> borrow(const Loan& loan, Time now) {
   const std::lock_guard lock(all.mutex);
   const auto known = all.borrowed.find(loan.token);
   const auto segment = known != all.borrowed.end() ? known->second.segment : attach_lent(loan);
-  if (!segment) {
-    all.paused_until = now + all.next_pause;
-    all.next_pause = std::min<Duration>(2 * all.next_pause, std::chrono::minutes(10));
-    return std::nullopt;
-  }
+  if (!segment) return std::nullopt;
   if (loan.offset % alignof(uint64_t) != 0 || loan.offset > segment->size || loan.size > segment->size - loan.offset)
     return std::nullopt;
   all.borrowed[loan.token] = {segment, now};

@@ -7,7 +7,7 @@
 #include "common/base/clock.h"
 
 /// Buffers that one user's processes on one host lend to each other instead of copying them. Each lies in a System V
-/// segment of its own, which the kernel frees when no process has it attached, so a crash leaves nothing behind. Memory
+/// segment of its own, which the kernel frees when no process has it attached, also after a crash. Memory
 /// that is out on loan is never used again, whatever becomes of the borrower. Safe from any thread. A forked child
 /// inherits none of it.
 namespace cistern::shared_memory {
@@ -28,7 +28,7 @@ struct Loan {
   uint64_t size = 0;
 };
 
-/// The same in processes that can share; 0 while this one cannot, or will not.
+/// The same in processes that see each other's segments; 0 while this one will not share.
 uint64_t realm();
 /// Whether the process is willing to lend and borrow, which it is at first.
 void allow(bool allowed);
@@ -43,7 +43,7 @@ bool may_reuse(const Buffer& block);
 /// Nothing unless the buffer lies in one from `allocate`. It is kept alive until the loan is back or written off.
 std::optional<Loan> lend(const Buffer& buffer, Time now);
 /// The bytes, which cannot be written. The loan goes back with their last copy. Nothing if the lender has gone, or the
-/// segment cannot be had; `realm` is then 0 for a while.
+/// segment cannot be had.
 std::optional<Buffer> borrow(const Loan& loan, Time now);
 /// The buffer itself, or a copy if it is shared: for bytes that are handed to a user's program.
 Buffer make_private(const Buffer& buffer);

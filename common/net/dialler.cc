@@ -57,10 +57,11 @@ struct Dialler::Attempt {
   // ZeroMQ's thread would wait for ever on a monitor that nobody reads.
   ~Attempt() { zmq_socket_monitor(socket->handle(), nullptr, 0); }
 
-  void send(const Message& message) { socket.send(is_local ? add_trailer(message, realm) : message); }
+  void send(const Message& message) { socket.send(is_local ? add_trailer(message, lends ? realm : 0) : message); }
 
   const bool is_local;
   uint64_t realm = 0;  ///< The peer's, as its last message had it.
+  bool lends = true;
   const Time began = Clock::now();
   std::string target;  ///< With a numeric host; "" if it is local.
   Socket socket;
@@ -188,14 +189,19 @@ std::optional<Channel::Arrival> Dialler::receive() {
   if (!attempt_ && Clock::now() >= next_attempt_) start();
   if (!attempt_) return std::nullopt;
   if (attempt_->has_events) follow_events();
-  if (auto first = attempt_->is_trusted ? attempt_->socket.receive_frame() : std::nullopt) {
+  while (auto first = attempt_->is_trusted ? attempt_->socket.receive_frame() : std::nullopt) {
     Message message = attempt_->socket.receive_rest(std::move(*first), attempt_->is_local);
+    if (attempt_->is_local && refuses_loans(message)) {
+      attempt_->lends = false;
+      continue;
+    }
     if (const auto realm = attempt_->is_local ? take_trailer(message) : 0) {
       attempt_->realm = *realm;
       return Arrival{peer_, std::move(message)};
     }
     borrows_ = false;
     attempt_->ending = LinkState::kConnecting;
+    break;
   }
   if (attempt_->ending) give_up();
   return std::nullopt;

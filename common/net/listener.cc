@@ -94,8 +94,10 @@ std::optional<Channel::Arrival> Listener::receive() {
   }
   const bool has_trailer = realm_of(route->to_string_view()).has_value();
   Message message = socket_.receive_rest(std::move(first), has_trailer);
-  if (has_trailer && !take_trailer(message))
+  if (has_trailer && !take_trailer(message)) {
+    send(kCallerMark + route->to_string(), {});  // See `refuses_loans`.
     throw Error("its sender has gone, or cannot share memory with this process");
+  }
   if (!client) throw Error("its key has been revoked");
   return Arrival{(client->empty() ? kCallerMark : kGuestMark) + route->to_string(), std::move(message)};
 }

@@ -22,4 +22,8 @@ Message add_trailer(const Message& message, uint64_t realm);
 /// frame could not be borrowed. Throws Error if the trailer is malformed.
 std::optional<uint64_t> take_trailer(Message& message);
 
+/// A listener answers a message that it lost so with one that has no header. The dialler then lends no more on that
+/// connection, and its caller's next repeat gets through.
+inline bool refuses_loans(const Message& message) { return message.header.size() == 0; }
+
 }  // namespace cistern::net

@@ -96,6 +96,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Job job_;
   BatchSource batches_{session_};
   GradientGuard guard_{0};
+  BufferPool delivered_{8, BufferPool::Memory::kPrivate};  ///< For rows that the program gets.
   std::atomic<bool> closed_ = false;
 
   std::timed_mutex declaring_;

@@ -214,7 +214,7 @@ Result Connection::finish(Request& request, const Patience& patience) {
     }
     const ps::Answer answer = std::move(*request.answer);
     const Reading reading = std::exchange(request.reading, {});
-    const Buffer rows = shared_memory::make_private(reading.deliver(answer.values, session_.client().pool()));
+    const Buffer rows = shared_memory::make_private(reading.deliver(answer.values, delivered_));
     request.stage = Stage::kDelivered;
     request.answer.reset();
     request.result.rows = rows.as<float>();

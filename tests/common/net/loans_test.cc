@@ -35,7 +35,7 @@ Buffer filled(BufferPool& pool, char letter) {
   return buffer;
 }
 
-/// Runs `work` in a child, which starts with no segment and no pause. Returns its wait status.
+/// Runs `work` in a child, which starts with no segment. Returns its wait status.
 int in_child(const std::function<int()>& work) {
   const pid_t child = ::fork();
   if (child == 0) ::_exit(work());
@@ -89,12 +89,10 @@ TEST_F(Loans, AnOverdueLoanKeepsItsBytesAndIsFreedWithTheBorrower) {
   EXPECT_EQ(attached_segments(), before + 1);
 }
 
-TEST_F(Loans, AMessageWhoseLenderHasGoneIsLostAndSharingPauses) {
+TEST_F(Loans, AMessageWhoseLenderHasGoneIsLost) {
   const Message late = lend(filled(pool_, 'a'));
   shared_memory::tidy(Clock::now() + shared_memory::kLongestLoan);
-  const auto take = [message = late]() mutable {
-    return !take_trailer(message) && shared_memory::realm() == 0 ? 0 : 1;
-  };
+  const auto take = [message = late]() mutable { return take_trailer(message) ? 1 : 0; };
   EXPECT_EQ(in_child(take), 0);
 }
 
@@ -169,6 +167,31 @@ TEST_F(Loans, ALocalConnectionSharesBothWaysWhileThatIsAllowed) {
   shared_memory::allow(true);
   EXPECT_EQ(third.text(), std::string(kBytes, 'p'));
   EXPECT_FALSE(is_shared(third));
+}
+
+TEST_F(Loans, AFrameThatCannotBeBorrowedIsCopiedWhenItIsRepeated) {
+  const Lender lender({});
+  Caller caller;
+  const auto round_trip = [&] {
+    caller.send(lender.address, {request(1, {noise(8)})});
+    caller.next();
+  };
+  round_trip();
+  const Buffer whole = filled(pool_, 'a');
+  const Buffer misaligned(std::make_shared<Buffer>(whole), whole.as<char>().data() + 1, kBytes - 1);
+  caller.send(lender.address, {request(1, {misaligned})});
+  round_trip();  // Its answer names the lender's realm again.
+
+  for (const Buffer& frame : {misaligned, whole}) {
+    caller.send(lender.address, {request(1, {frame})});
+    EXPECT_EQ(caller.next().frames.at(0).text(), std::string(kBytes, 'p'));
+  }
+}
+
+TEST_F(Loans, APrivatePoolNeverShares) {
+  BufferPool own(1, BufferPool::Memory::kPrivate);
+  EXPECT_FALSE(is_shared(own.take(kBytes)));
+  EXPECT_TRUE(is_shared(pool_.take(kBytes)));
 }
 
 TEST_F(Loans, NothingIsSharedOverTcp) {
