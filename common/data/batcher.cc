@@ -11,8 +11,6 @@
 namespace cistern::data {
 namespace {
 
-constexpr size_t kMaxIdsInTable = size_t{1} << 28;
-
 /// Writes so many rows of `columns` row after row, with 0 for each missing value.
 void interleave(std::span<const Rows::Numbers> columns, size_t first_row, size_t count, std::vector<float>& out) {
   const size_t width = columns.size();
@@ -78,53 +76,19 @@ void Batcher::fill_table(TableId table, const Rows& rows, size_t first_row, Batc
     shape_slot(rows.sparse()[column], first_row, batch.rows, batch.slots[column]);
     ids += batch.slots[column].ids.size();
   }
-  start_table(ids);
+  if (ids > KeyNumbers::kMaxKeys) {
+    throw BadInput("a batch holds {} ids of one table, and the limit is {}; lower train.batch_size", format_count(ids),
+                   format_count(KeyNumbers::kMaxKeys));
+  }
+  numbers_.start(ids);
   for (const uint32_t column : columns_of_table_[table]) {
     const IdColumn& source = rows.sparse()[column];
-    number_keys(source.keys().data() + source.start_of(first_row), batch.slots[column].ids);
+    std::vector<uint32_t>& numbers = batch.slots[column].ids;
+    numbers_.add({source.keys().data() + source.start_of(first_row), numbers.size()}, numbers.data());
   }
-  batch.keys.insert(batch.keys.end(), distinct_.data(), distinct_.data() + distinct_count_);
-  batch.segments.push_back({table, distinct_count_});
-}
-
-void Batcher::start_table(size_t ids) {
-  if (ids > kMaxIdsInTable) {
-    throw BadInput("a batch holds {} ids of one table, and the limit is {}; lower train.batch_size", format_count(ids),
-                   format_count(kMaxIdsInTable));
-  }
-  base_ += std::exchange(distinct_count_, 0);
-  if (base_ > UINT32_MAX - kMaxIdsInTable) {
-    std::ranges::fill(index_, 0);
-    base_ = 1;
-  }
-  index_bits_ = std::bit_width(4 * ids | 1);
-  index_.resize(std::max(index_.size(), size_t{1} << index_bits_));
-  distinct_.resize(std::max(distinct_.size(), ids));
-}
-
-// Whether a key is new cannot be predicted, so nothing branches on it: the key is written behind the distinct ones,
-// and a free entry reads as that place. Only a collision, which a sparse index makes rare, takes the loop.
-void Batcher::number_keys(const Key* keys, std::vector<uint32_t>& ids) {
-  uint32_t* const index = index_.data();
-  Key* const distinct = distinct_.data();
-  const uint32_t base = base_;
-  const int shift = 64 - index_bits_;
-  const size_t mask = (size_t{1} << index_bits_) - 1;
-  uint32_t count = distinct_count_;
-  for (uint32_t& id : ids) {
-    const Key key = *keys++;
-    distinct[count] = key;
-    size_t entry = mix64(key) >> shift;
-    uint32_t place = std::min(index[entry] - base, count);
-    while (distinct[place] != key) {
-      entry = (entry + 1) & mask;
-      place = std::min(index[entry] - base, count);
-    }
-    index[entry] = base + place;
-    count += place == count ? 1 : 0;
-    id = place;
-  }
-  distinct_count_ = count;
+  const auto distinct = numbers_.distinct();
+  batch.keys.insert(batch.keys.end(), distinct.begin(), distinct.end());
+  batch.segments.push_back({table, static_cast<uint32_t>(distinct.size())});
 }
 
 }  // namespace cistern::data

@@ -1,11 +1,11 @@
-cistern_library(client PUBLIC cistern_ps_client PRIVATE absl::cleanup absl::flat_hash_map)
+cistern_library(client PUBLIC cistern_ps_client PRIVATE absl::cleanup)
 target_include_directories(cistern_client PUBLIC include)
 
 # The library that is installed. It shows only what include/ declares.
 include(GNUInstallDirs)
 add_library(cistern_client_shared SHARED $<TARGET_OBJECTS:cistern_client>)
 add_library(cistern::client ALIAS cistern_client_shared)
-target_link_libraries(cistern_client_shared PRIVATE cistern_ps_client absl::flat_hash_map)
+target_link_libraries(cistern_client_shared PRIVATE cistern_ps_client)
 target_link_options(cistern_client_shared PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 target_compile_features(cistern_client_shared INTERFACE cxx_std_20)
 target_include_directories(cistern_client_shared INTERFACE

@@ -1,38 +1,31 @@
 #include "trainer/client/payload.h"
 
-#include <absl/container/flat_hash_map.h>
-
 #include <algorithm>
 #include <cmath>
 #include <set>
 
 #include "common/base/error.h"
+#include "common/base/key_numbers.h"
 #include "common/base/text.h"
 
 namespace cistern::trainer {
 namespace {
 
-constexpr size_t kMaxIds = size_t{1} << 28;
 constexpr double kRateLimit = 1e30;
 
 /// Appends the ids that are new to `keys`, and returns for each id its place among those that this call appended.
 std::vector<uint32_t> deduplicate(std::span<const std::span<const Key>> lists, std::vector<Key>& keys) {
-  constexpr size_t kLookAhead = 8;
+  constexpr size_t kMaxIdsKeptRoomFor = size_t{1} << 20;  // 40 MiB in each thread that calls.
   size_t count = 0;
   for (const auto ids : lists) count += ids.size();
-  if (count > kMaxIds) throw BadInput("a request can have {} ids for one table, not {}", kMaxIds, count);
-  absl::flat_hash_map<Key, uint32_t> known(count + count / 4);
-  std::vector<uint32_t> places;
-  places.reserve(count);
-  keys.reserve(keys.size() + count);
-  for (const auto ids : lists) {
-    for (size_t i = 0; i < ids.size(); ++i) {
-      if (i + kLookAhead < ids.size()) known.prefetch(ids[i + kLookAhead]);
-      const auto [entry, is_new] = known.try_emplace(ids[i], known.size());
-      if (is_new) keys.push_back(ids[i]);
-      places.push_back(entry->second);
-    }
-  }
+  if (count > KeyNumbers::kMaxKeys)
+    throw BadInput("a request can have {} ids for one table, not {}", KeyNumbers::kMaxKeys, count);
+  thread_local KeyNumbers numbers;
+  numbers.start(count);
+  std::vector<uint32_t> places(count);
+  for (uint32_t* next = places.data(); const auto ids : lists) numbers.add(ids, std::exchange(next, next + ids.size()));
+  keys.insert(keys.end(), numbers.distinct().begin(), numbers.distinct().end());
+  if (count > kMaxIdsKeptRoomFor) numbers = {};
   return places;
 }
 
