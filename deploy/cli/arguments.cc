@@ -285,8 +285,8 @@ class CommandLine {
     add_choice(command, "--mode", in_.mode, "sp: one GPU; mp: all", {"sp", "mp"})->capture_default_str();
     add_count(command, "--batch-size", in_.batch_size, "Replaces the job's (default: 64)", UINT32_MAX);
     add_choice(command, "--precision", in_.precision, "Replaces the job's (default: fp32)", {"fp32", "fp16", "bf16"});
-    add_count(command, "--max-steps", in_.max_steps, "Steps to run, of which the first fifth warms up", 1e12)
-        ->capture_default_str();
+    add_count(command, "--max-steps", in_.max_steps, "Steps to run, of which the first fifth warms up (default: 500)",
+              1e12);
     command->add_option("--timeout", in_.timeout, "Fail after this long")->type_name("TIME")->capture_default_str();
     add_trace(command);
     add_set(command);

@@ -54,6 +54,12 @@ std::string BenchLog::open(BenchTitle title, std::string_view header) {
   return path_;
 }
 
+void BenchLog::guess_again(std::string model, size_t gpus) {
+  const std::lock_guard lock(mutex_);
+  title_.model = std::move(model);
+  title_.gpus = gpus;
+}
+
 void BenchLog::create() {
   const char* named = std::getenv("TRAIN_LOG_DIR");
   const std::filesystem::path folder = named != nullptr && *named != '\0' ? named : std::filesystem::current_path();

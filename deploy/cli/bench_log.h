@@ -22,8 +22,9 @@ struct BenchTitle {
 /// A benchmark's one file, in TRAIN_LOG_DIR or else the working folder. Safe from any thread.
 class BenchLog {
  public:
-  /// Creates no file yet. The log gets this title only if the benchmark fails before `open`.
+  /// Neither creates a file yet. The log gets the latest guess only if the benchmark fails before `open`.
   explicit BenchLog(BenchTitle guess) : title_(std::move(guess)) {}
+  void guess_again(std::string model, size_t gpus);
 
   /// Replaces an older log of the same title, and returns the absolute path. Others may append to it. Throws BadInput.
   std::string open(BenchTitle title, std::string_view header);

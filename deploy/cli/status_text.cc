@@ -47,6 +47,8 @@ std::string member_line(const Json& member) {
     note = fmt::format("{}, {} shards, {} backups, {} rows, {}, {} keys served", field<std::string>(member, "address"),
                        count(member, "shards"), count(member, "backups"), count(member, "rows"),
                        format_bytes(field<uint64_t>(member, "memory_bytes")), count(member, "keys_served"));
+    note += fmt::format(", {:.1f}% from memory, {} on disk", 100 * field<double>(member, "hit_rate"),
+                        format_bytes(field<uint64_t>(member, "disk_bytes")));
   }
   return fmt::format("{:<13} {:<9} pid {} on {}  {}\n", field<std::string>(member, "name"),
                      field<std::string>(member, "state"), field<uint64_t>(member, "pid"),

@@ -137,6 +137,16 @@ def test_bad_input_ends_the_log_with_fail(cistern, words, name, reason):
     assert result.out == ""
 
 
+@pytest.mark.parametrize("fault", [["--set", "foo=1"], ["--trace", "/nonexistent/x"], ["--set", "train.max_steps=0"]])
+def test_a_failure_replaces_the_log_of_an_earlier_success(cistern, job, fault):
+    named = job.with_name("other.yaml")
+    named.write_text(yaml.safe_dump(yaml.safe_load(job.read_text()) | {"name": "clicks"}))
+    assert cistern.run("bench", named, "--set", "train.max_steps=20").json()["steps"] == 20
+    read_log(cistern.folder, "clicks_sp_bs64_fp32_0", "SUCCESS")
+    cistern.run("bench", named, *fault, expect=2)
+    read_log(cistern.folder, "clicks_sp_bs64_fp32_0", "FAIL")
+
+
 def test_a_log_that_cannot_be_written_is_refused(cistern, job):
     result = cistern.run("bench", job, env={"TRAIN_LOG_DIR": str(job)}, expect=2)
     assert "TRAIN_LOG_DIR" in result.err

@@ -23,6 +23,7 @@ namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
 constexpr uint32_t kDefaultBatchSize = 64;
+constexpr uint64_t kDefaultSteps = 500;
 // A longer benchmark repeats its data.
 constexpr uint64_t kMaxGeneratedRows = 2'000'000;
 
@@ -64,7 +65,8 @@ std::optional<std::string> ask_for_precision(const Job& job, const std::string& 
 /// The benchmark's defaults beat the job file, --set beats those, and the other options beat all.
 Job job_to_time(const Subject& subject, const Arguments& arguments) {
   std::vector<std::string> overrides = subject.overrides;
-  overrides.insert(overrides.end(), {fmt::format("train.batch_size={}", kDefaultBatchSize), "cluster.trainers=auto"});
+  overrides.insert(overrides.end(), {fmt::format("train.batch_size={}", kDefaultBatchSize),
+                                     fmt::format("train.max_steps={}", kDefaultSteps), "cluster.trainers=auto"});
   const auto defaults = static_cast<ptrdiff_t>(overrides.size());
   overrides.insert(overrides.end(), arguments.overrides.begin(), arguments.overrides.end());
   if (arguments.batch_size) overrides.push_back(fmt::format("train.batch_size={}", *arguments.batch_size));
@@ -74,7 +76,8 @@ Job job_to_time(const Subject& subject, const Arguments& arguments) {
     overrides.insert(is_given ? overrides.end() : overrides.begin() + defaults, *precision);
 
   Job job = load();
-  job.train.max_steps = arguments.max_steps;
+  job.train.max_steps = arguments.max_steps.value_or(job.train.max_steps);
+  if (job.train.max_steps == 0) throw BadInput("a benchmark needs a number of steps, so train.max_steps cannot be 0");
   job.train.epochs = 0;
   job.data.eval.clear();
   job.evaluation.entry.clear();
@@ -83,6 +86,13 @@ Job job_to_time(const Subject& subject, const Arguments& arguments) {
   job.evaluation.maximize = job.evaluation.minimize = "";
   if (arguments.mode == "sp") job.cluster.gpus_per_trainer = 1;
   return job;
+}
+
+/// What the log would be named after, had the options been right.
+std::string name_of(const Subject& subject) try {
+  return load_job(subject.job_file, subject.overrides, data::declared_columns).name;
+} catch (const Error&) {
+  return fs::path(subject.job_file).stem();
 }
 
 /// SIGALRM comes after so long; with 0, never.
@@ -116,6 +126,8 @@ Preparation prepare(const Arguments& arguments, Duration timeout, const Temporar
   std::vector<int>& gpus = devices.cuda_indices;
   if (arguments.mode == "sp" && gpus.size() > 1) gpus.resize(1);
   const Subject subject = find_subject(arguments.target, folder);
+  log.guess_again(name_of(subject), gpus.size());
+  ps::check_trace(arguments.trace, "");
   Launch launch{.job = job_to_time(subject, arguments), .run_folder = folder.path(), .saves = false};
   const Job& job = launch.job;
   const uint32_t batch_size = job.train.batch_size;
@@ -124,7 +136,7 @@ Preparation prepare(const Arguments& arguments, Duration timeout, const Temporar
   fs::create_symlink(path, folder / "train.log");
 
   if (!subject.preset.empty()) {
-    const uint64_t batches = std::min(arguments.max_steps, divide_up(kMaxGeneratedRows, batch_size));
+    const uint64_t batches = std::min(job.train.max_steps, divide_up(kMaxGeneratedRows, batch_size));
     data::generate({.preset = subject.preset, .rows = batches * batch_size}, folder / "data");
   }
   log.append(plan(launch));
@@ -156,7 +168,6 @@ Json figures_of(const Launch& launch, const Json& summary) {
 
 int run(const Arguments& arguments, Duration timeout, BenchLog& log) {
   const Time deadline = Clock::now() + timeout;
-  ps::check_trace(arguments.trace, "");
   const TemporaryFolder folder;
   const auto [launch, gpus] = prepare(arguments, timeout, folder, log);
   const LaunchOutcome outcome =

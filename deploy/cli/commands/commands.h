@@ -55,7 +55,7 @@ struct Arguments {
   std::string mode = "sp";
   std::optional<uint32_t> batch_size;
   std::string precision;
-  uint64_t max_steps = 500;
+  std::optional<uint64_t> max_steps;
   std::string timeout = "15m";
   std::optional<std::string> pad_steps;
 };
