@@ -2,7 +2,7 @@
 
 #include <endian.h>
 
-#include <algorithm>
+#include <boost/sort/pdqsort/pdqsort.hpp>
 #include <cstring>
 
 #include "common/base/error.h"
@@ -15,9 +15,10 @@ constexpr uint64_t kSeenMask = (uint64_t{1} << kSeenBits) - 1;
 
 }  // namespace
 
+void sort_ids(std::span<RowId> ids) { boost::sort::pdqsort_branchless(ids.begin(), ids.end()); }
+
 DiskKey encode_key(const RowId& id) {
-  const uint64_t place = uint64_t{id.shard} << 48 | uint64_t{id.tag} << 16 | id.table;
-  return std::bit_cast<DiskKey>(std::array<uint64_t, 2>{htobe64(place), htobe64(id.key)});
+  return std::bit_cast<DiskKey>(std::array<uint64_t, 2>{htobe64(id.prefix()), htobe64(id.key)});
 }
 
 RowId decode_key(std::string_view bytes) {
@@ -44,7 +45,8 @@ void RecordBatch::add(const Record& record) {
 }
 
 void RecordBatch::sort() {
-  std::sort(items_.begin(), items_.end(), [](const Item& left, const Item& right) { return left.id < right.id; });
+  boost::sort::pdqsort_branchless(items_.begin(), items_.end(),
+                                  [](const Item& left, const Item& right) { return left.id < right.id; });
 }
 
 }  // namespace cistern::ps

@@ -3,10 +3,10 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <vector>
 
 #include "common/job/table_spec.h"
@@ -23,11 +23,18 @@ struct RowId {
   uint16_t table = 0;
   uint16_t shard = 0;
 
-  bool operator==(const RowId&) const = default;
+  /// What comes before the key in that order.
+  uint64_t prefix() const { return uint64_t{shard} << 48 | uint64_t{tag} << 16 | table; }
+
+  bool operator==(const RowId& other) const { return std::memcmp(this, &other, sizeof other) == 0; }
   bool operator<(const RowId& other) const {
-    return std::tie(shard, tag, table, key) < std::tie(other.shard, other.tag, other.table, other.key);
+    return prefix() != other.prefix() ? prefix() < other.prefix() : key < other.key;
   }
 };
+
+static_assert(std::has_unique_object_representations_v<RowId>);
+
+void sort_ids(std::span<RowId> ids);
 
 using DiskKey = std::array<char, 16>;
 DiskKey encode_key(const RowId& id);
@@ -50,6 +57,8 @@ class RecordBatch {
   /// Whoever fills a batch stops soon after this.
   static constexpr size_t kFullBytes = 512 * kKiB;
 
+  /// Makes room for a batch that will be filled, so that it seldom has to move.
+  void reserve() { values_.reserve(kFullBytes + kFullBytes / 2); }
   void add(const Record& record);
   void sort();
 

@@ -117,12 +117,13 @@ uint64_t Tier::row_bytes_of(const KeyList& keys) const {
 
 void Tier::warn_if_cramped(const KeyList& keys) {
   constexpr uint64_t kStepsHeld = 3;  // Pulled, and not yet both pushed and written.
-  if (warned_ || memory_.complete || kStepsHeld * row_bytes_of(keys) <= shares.rows) return;
-  warned_ = true;
+  const uint64_t bytes = row_bytes_of(keys);
+  if (bytes <= 2 * warned_of_ || memory_.complete || kStepsHeld * bytes <= shares.rows) return;
+  warned_of_ = bytes;
   log::warning(
       "one request's rows take {}, too much for a cluster.server_memory of {}: rows will be read again and again, and "
       "the budget may be passed; raise it to {}, add servers, or lower train.batch_size",
-      format_bytes(row_bytes_of(keys)), format_bytes(budget_), format_bytes(12 * row_bytes_of(keys)));
+      format_bytes(bytes), format_bytes(budget_), format_bytes(12 * bytes));
 }
 
 void Tier::allow_for_buffers(const KeyList& keys, bool at_pin) {

@@ -67,7 +67,7 @@ class Tier {
   uint64_t largest_request_ = 0;
   uint64_t largest_at_pin_ = 0;
   bool spilled_ = false;
-  bool warned_ = false;
+  uint64_t warned_of_ = 0;  ///< The bytes of rows that the last warning was about.
   bool share_shrank_ = false;
   uint64_t inserted_at_write_ = 0;
   uint64_t rows_evicted_ = 0;

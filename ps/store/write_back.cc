@@ -46,6 +46,7 @@ void WriteBack::advance() {
   for (int64_t effort = Memory::kEffortPerTurn;
        effort > 0 && !gathered_all_ && batches_in_flight_ < kMaxBatchesInFlight;) {
     const auto batch = std::make_shared<RecordBatch>();
+    batch->reserve();
     gathered_all_ = writer_failed_ || memory_.gather(*current_, *batch, effort);
     send(batch, gathered_all_);
   }

@@ -1,5 +1,6 @@
 #include "ps/store/memory/evictor.h"
 
+#include <algorithm>
 #include <array>
 
 namespace cistern::ps {
@@ -10,6 +11,7 @@ constexpr unsigned kEnoughVictims = kSampleSize / 16;
 constexpr unsigned kFewestVictims = kSampleSize / 64;
 constexpr uint64_t kTurnoversPerCooling = 8;
 constexpr int kTicksHeld = 4;
+constexpr size_t kRowsAhead = 16;
 
 }  // namespace
 
@@ -52,6 +54,10 @@ uint64_t Evictor::evict(RowSet& rows, uint64_t target_bytes, Epoch disk_epoch, U
   const size_t before = rows.size();
   for (size_t left = before; left > 0 && rows.size() > 0 && rows.bytes() > target_bytes; --left) {
     if (hand_ >= rows.size()) hand_ = 0;
+    if (hand_ + kRowsAhead < rows.size()) {
+      __builtin_prefetch(rows.nth(std::min(hand_ + 2 * kRowsAhead, rows.size() - 1)));
+      if (const Row* coming = rows.nth(hand_ + kRowsAhead); coming->heat <= heat) rows.prefetch_entry(coming->id);
+    }
     Row* row = rows.nth(hand_);
     if (row->heat <= heat && may_go(*row, disk_epoch, urgency)) {
       rows.erase(row);

@@ -165,7 +165,7 @@ bool Memory::reserve(const KeyList& keys, Pin* pin, std::vector<RowId>& missing)
   std::atomic<bool> waits = false;
   on_each_partition(keys.keys.size(), 0, [&](size_t number) {
     if (partitions_[number]->reserve(keys, pin, lists[number])) waits = true;
-    std::sort(lists[number].begin(), lists[number].end());
+    sort_ids(lists[number]);
   });
   for (const auto& list : lists) {
     const auto added = missing.insert(missing.end(), list.begin(), list.end());

@@ -8,6 +8,7 @@ namespace cistern::ps {
 namespace {
 
 constexpr size_t kLead = 16;  // Keys. Half or twice as many measured the same.
+constexpr size_t kChunk = 1024;
 constexpr size_t kCacheLine = 64;
 // The processor foresees a request's floats, but not across a page, nor while its queue is full of rows.
 constexpr size_t kFloatsAhead = 256;
@@ -111,34 +112,34 @@ std::vector<const RowSet*> Partition::copies_at(const Pin* pin) const {
   return {pin->copies[number_].get()};
 }
 
-// Calls `visit(probe, row or null)` in order. An index entry is prefetched two leads ahead, and a row's first lines
-// one. So are the `copies` that `visit` may look into. Spread between the visits, prefetches seldom wait for each
-// other.
+// Calls `visit(probe, row or null)` in order. Misses of the cache and of the TLB overlap only in a short loop, and a
+// burst of prefetches is partly dropped. So a chunk's rows are first looked up and then visited, each with a prefetch
+// one lead ahead. So are the `copies` that `visit` may look into.
 template <typename Visit>
 void Partition::visit_probes(bool with_state, std::span<const RowSet* const> copies, Visit visit) {
-  const Probe* const probes = probes_.data();
-  const size_t count = probe_count_;
-  const uint64_t erasures = rows_.erasures();
-  std::array<Row*, kLead> guesses{};
-  for (size_t far = 0; far < count + 2 * kLead; ++far) {
-    if (far < count) {
-      const RowId& id = probes[far].id;
-      __builtin_prefetch(rows_.index(id.shard).home(id.tag));
-      for (const RowSet* set : copies) __builtin_prefetch(set->index(0).home(id.tag));
+  std::array<Row*, kChunk> guesses;
+  for (size_t first = 0; first < probe_count_; first += kChunk) {
+    const auto probes = std::span(probes_).subspan(first, std::min(kChunk, probe_count_ - first));
+    const size_t count = probes.size();
+    for (size_t ahead = 0; ahead < count + kLead; ++ahead) {
+      if (ahead < count) __builtin_prefetch(rows_.index(probes[ahead].id.shard).home(probes[ahead].id.tag));
+      if (const size_t here = ahead - kLead; here < count) guesses[here] = rows_.guess(probes[here].id);
     }
-    Row* row = guesses[far % kLead];
-    if (const size_t near = far - kLead; near < count) {
-      const RowId& id = probes[near].id;
-      guesses[far % kLead] = rows_.guess(id);
-      const Table& table = timeline_.tables[id.table];
-      prefetch_row(guesses[far % kLead], with_state ? table.row_floats : table.spec.dim);
-      for (size_t set = 0; !with_state && set < copies.size(); ++set)
-        prefetch_row(copies[set]->guess(id), table.spec.dim);
-    }
-    if (const size_t here = far - 2 * kLead; here < count) {
-      const Probe& probe = probes[here];
-      if (row == nullptr || rows_.erasures() != erasures || row->id != probe.id) row = rows_.find(probe.id);
-      visit(probe, row);
+
+    const Table& usual = timeline_.tables[probes[count / 2].id.table];
+    const size_t floats = with_state ? usual.row_floats : usual.spec.dim;
+    const uint64_t erasures = rows_.erasures();
+    for (size_t ahead = 0; ahead < std::min(kLead, count); ++ahead) prefetch_row(guesses[ahead], floats);
+    for (size_t here = 0; here < count; ++here) {
+      if (here + kLead < count) prefetch_row(guesses[here + kLead], floats);
+      for (const RowSet* set : copies) {
+        if (here + kLead < count) __builtin_prefetch(set->index(0).home(probes[here + kLead].id.tag));
+        if (!with_state && here + kLead / 2 < count) prefetch_row(set->guess(probes[here + kLead / 2].id), floats);
+      }
+      Row* row = guesses[here];
+      if (row == nullptr || rows_.erasures() != erasures || row->id != probes[here].id)
+        row = rows_.find(probes[here].id);
+      visit(probes[here], row);
     }
   }
 }
@@ -358,23 +359,23 @@ uint64_t Partition::gather(const Pin& pin, Rows which, uint64_t place, RecordBat
   for (RowIndex::Entry& entry : index.page(from)) {
     if (which == Rows::kAll ? entry.reference == 0 : entry.marked == 0) continue;
     entries.push_back(&entry);
-    __builtin_prefetch(rows_.row(entry.reference));
   }
-
   effort -= kEffortOfAPage + std::ssize(entries);
 
-  if (const RowSet* copies = pin.copies[number_].get()) {
-    std::vector<RowId> rewritten;
-    for (const RowIndex::Entry* entry : entries) {
-      if (const Row* row = rows_.row(entry->reference); row->epoch > pin.epoch) rewritten.push_back(row->id);
-    }
-    for (const RowId& id : rewritten) __builtin_prefetch(copies->index(0).home(id.tag));
-    for (const RowId& id : rewritten) __builtin_prefetch(copies->guess(id));
-  }
-
+  const RowSet* copies = pin.copies[number_].get();
+  const auto row_at = [&](size_t at) { return at < entries.size() ? rows_.row(entries[at]->reference) : nullptr; };
+  const auto is_rewritten = [&](const Row* row) { return row != nullptr && row->epoch > pin.epoch; };
+  for (size_t at = 0; at < 2 * kLead; ++at) prefetch_row(row_at(at), kFloatsAhead);
   std::vector<Record> records;
-  for (RowIndex::Entry* entry : entries) {
-    const Row* current = rows_.row(entry->reference);
+  records.reserve(entries.size());
+  for (size_t at = 0; at < entries.size(); ++at) {
+    prefetch_row(row_at(at + 2 * kLead), kFloatsAhead);
+    if (const Row* far = row_at(at + kLead); copies != nullptr && is_rewritten(far))
+      __builtin_prefetch(copies->index(0).home(far->id.tag));
+    if (const Row* near = row_at(at + kLead / 2); copies != nullptr && is_rewritten(near))
+      prefetch_row(copies->guess(near->id), kFloatsAhead);
+    RowIndex::Entry* entry = entries[at];
+    const Row* current = row_at(at);
     if (current->epoch <= timeline_.disk_epoch) entry->marked = 0;
     if (!is_wanted(*current) || current->id.tag < from || timeline_.tables[current->id.table].spec.is_dropped())
       continue;
@@ -385,8 +386,6 @@ uint64_t Partition::gather(const Pin& pin, Rows which, uint64_t place, RecordBat
                        row->seen,
                        static_cast<uint16_t>(row->sightings),
                        {reinterpret_cast<const char*>(row->floats()), floats * sizeof(float)}});
-    __builtin_prefetch(row + 2);
-    __builtin_prefetch(row + 4);
   }
 
   uint64_t end = index.page_end(from);

@@ -126,6 +126,8 @@ void RowSet::erase(Row* victim) {
   const uint32_t hole = entry->reference;
   index->erase(victim->id.tag, entry);
 
+  constexpr uint32_t kMovesAhead = 4;  // Rows are seldom erased alone.
+  if (pool.size > kMovesAhead) prefetch_entry(row(pool.reference(pool.size - kMovesAhead))->id);
   const Row* last = row(pool.reference(--pool.size));
   if (last != victim) {
     locate(last).second->reference = hole;

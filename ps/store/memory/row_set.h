@@ -50,6 +50,10 @@ class RowSet {
     const RowIndex::Entry* entry = index(id.shard).find(id.tag, [](uint32_t) { return true; });
     return entry == nullptr ? nullptr : row(entry->reference);
   }
+  /// Also for a row of a dropped shard.
+  void prefetch_entry(const RowId& id) const {
+    if (const RowIndex* index = index_of_shard_[id.shard]) __builtin_prefetch(index->home(id.tag));
+  }
   RowIndex::Entry* entry_of(const RowId& id) const {
     return index(id.shard).find(id.tag, [&](uint32_t reference) { return row(reference)->id == id; });
   }
