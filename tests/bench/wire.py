@@ -37,7 +37,7 @@ def main():
     options.add_count("--rows", 10_000_000, "of the table; a multiple of 100,000")
     options.add_count("--rounds", 200, "of a run")
     options.add_count("--in-flight", 2, "requests")
-    options.add_count("--threads", 1, "of the server")
+    options.add_count("--threads", trials.CORES, "of the server")
     arguments = options.parse_args()
     arms = {
         "Cistern, TCP": lambda: measure(arguments, "tcp"),
