@@ -3,7 +3,6 @@
 The tables are those of large_tables.py: 21 million rows. docs/large-tables.md has the figures.
 """
 
-import argparse
 import json
 import shutil
 import subprocess
@@ -12,22 +11,19 @@ import tempfile
 import time
 from pathlib import Path
 
+import trials
 from large_tables import PRESETS, SECONDS_PER_RUN, Bench, run
 
-# The samples of one evaluation. Short ones make the most pins; long ones keep the evaluator reading beside a checkpoint.
-CASES = {"none": 0, "short": 20_000, "long": 1_000_000}
 
-
-def measure(bench: Bench, case: str, seconds: int) -> str:
-    pins = CASES[case] > 0
+def measure(bench: Bench, pins: bool, seconds: int) -> dict[str, float]:
     settings: dict[str, object] = {
         "data.train": str(bench.data / "train-*.parquet"),
         "train.max_lag": 10**6,  # The probe's pushes count as steps.
         "checkpoint.every_steps": int(pins),
     }
     if pins:
-        settings |= {"data.eval": settings["data.train"], "evaluation.every_steps": 1}
-        settings |= {"evaluation.max_samples": CASES[case], "checkpoint.keep_best": False}
+        settings |= {"data.eval": str(bench.data / "eval.parquet"), "evaluation.every_steps": 1}
+        settings |= {"evaluation.max_samples": 20_000, "checkpoint.keep_best": False}
     shutil.rmtree(bench.out, ignore_errors=True)
     log = bench.folder / "output"
     with log.open("w") as output:
@@ -47,25 +43,31 @@ def measure(bench: Bench, case: str, seconds: int) -> str:
     evaluations = sum(record["kind"] == "eval" for record in bench.records())
     if pins and min(checkpoints, evaluations) < 2:
         sys.exit(f"error: only {checkpoints} checkpoints and {evaluations} evaluations ran; raise --seconds")
-    times = " | ".join(f"{waits[figure]:.1f}" for figure in ("median", "p99", "longest"))
-    return f"| {case} | {checkpoints} | {evaluations} | {waits['pushes']:,} | {times} |"
+    return waits | {"checkpoints": checkpoints, "evaluations": evaluations}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", type=Path, default=Path("build/release/bin/cistern"))
-    parser.add_argument("--seconds", type=int, default=60, help="the length of each run (default: 60)")
-    parser.add_argument("--case", choices=CASES, action="append", help="only this one; may be repeated")
+def main() -> int:
+    parser = trials.Options(__doc__, repeats=3, has_job=False)
+    parser.add_count("--seconds", 45, "of a run")
     parser.add_argument("--folder", type=Path, help="keep the filled tables here for the next call; needs 15 GB")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="pin-waits-", dir=arguments.binary.parent) as temporary:
         bench = Bench(arguments.binary.resolve(), (arguments.folder or Path(temporary)).resolve(), PRESETS["light"])
         bench.fill()
-        print("| Case | Checkpoints | Evaluations | Pushes | Median, ms | 99th percentile | Longest |")
-        print("|---" * 7 + "|")
-        for case in arguments.case or CASES:
-            print(measure(bench, case, arguments.seconds), flush=True)
+        arms = {
+            "nothing": lambda: measure(bench, False, arguments.seconds),
+            "pins": lambda: measure(bench, True, arguments.seconds),
+        }
+        results = trials.interleave(arms, arguments.repeats)
+    columns = {"Checkpoints": ["checkpoints"], "Evaluations": ["evaluations"]}
+    columns |= {"Median, ms": ["median", ".1f"], "99th percentile": ["p99"], "Longest": ["longest"]}
+    trials.print_runs("Pushes beside a trainer.", results, columns)
+    if trials.exit_status(results):
+        return 1
+    added = results["pins"].median("longest") - results["nothing"].median("longest")
+    trials.print_targets(trials.Target("Milliseconds that pins add to the longest wait", added, ".0f", most=50))
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
