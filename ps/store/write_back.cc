@@ -43,7 +43,8 @@ void WriteBack::advance() {
     begun_ = current_->epoch;
     gathered_all_ = false;
   }
-  for (int64_t effort = Memory::kEffortPerTurn;
+  // Requests wait while rows are gathered. There is no hurry unless memory needs the room.
+  for (int64_t effort = memory_.complete ? Memory::kEffortPerTurn / 8 : Memory::kEffortPerTurn;
        effort > 0 && !gathered_all_ && batches_in_flight_ < kMaxBatchesInFlight;) {
     const auto batch = std::make_shared<RecordBatch>();
     batch->reserve();

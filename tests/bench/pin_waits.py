@@ -48,7 +48,7 @@ def measure(bench: Bench, pins: bool, seconds: int) -> dict[str, float]:
 
 def main() -> int:
     parser = trials.Options(__doc__, repeats=3, has_job=False)
-    parser.add_count("--seconds", 45, "of a run")
+    parser.add_count("--seconds", 50, "of a run")
     parser.add_argument("--folder", type=Path, help="keep the filled tables here for the next call; needs 15 GB")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="pin-waits-", dir=arguments.binary.parent) as temporary:

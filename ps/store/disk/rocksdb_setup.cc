@@ -125,6 +125,7 @@ rocksdb::Options row_options(const std::shared_ptr<rocksdb::Cache>& cache) {
   options.max_manifest_file_size = 256 * kKiB;
   options.max_open_files = 512;
   options.max_file_opening_threads = 1;
+  options.bytes_per_sync = kMiB;  // Left to itself, the kernel writes in bursts that hold up requests.
   options.allow_fallocate = false;
   options.db_host_id = "";
   options.info_log = std::make_shared<SilentLogger>();
