@@ -8,6 +8,9 @@ namespace cistern::ps {
 namespace {
 
 constexpr size_t kLead = 16;  // Keys. Half or twice as many measured the same.
+// Page walks overlap only between prefetches that stand together, and part of a longer burst is dropped.
+constexpr size_t kGroup = 8;
+static_assert(kLead % kGroup == 0);
 constexpr size_t kChunk = 1024;
 constexpr size_t kCacheLine = 64;
 // The processor foresees a request's floats, but not across a page, nor while its queue is full of rows.
@@ -112,8 +115,7 @@ std::vector<const RowSet*> Partition::copies_at(const Pin* pin) const {
   return {pin->copies[number_].get()};
 }
 
-// Calls `visit(probe, row or null)` in order. Misses of the cache and of the TLB overlap only in a short loop, and a
-// burst of prefetches is partly dropped. So a chunk's rows are first looked up and then visited, each with a prefetch
+// Calls `visit(probe, row or null)` in order. A chunk's rows are first looked up and then visited, each with a prefetch
 // one lead ahead. So are the `copies` that `visit` may look into.
 template <typename Visit>
 void Partition::visit_probes(bool with_state, std::span<const RowSet* const> copies, Visit visit) {
@@ -121,9 +123,16 @@ void Partition::visit_probes(bool with_state, std::span<const RowSet* const> cop
   for (size_t first = 0; first < probe_count_; first += kChunk) {
     const auto probes = std::span(probes_).subspan(first, std::min(kChunk, probe_count_ - first));
     const size_t count = probes.size();
-    for (size_t ahead = 0; ahead < count + kLead; ++ahead) {
-      if (ahead < count) __builtin_prefetch(rows_.index(probes[ahead].id.shard).home(probes[ahead].id.tag));
-      if (const size_t here = ahead - kLead; here < count) guesses[here] = rows_.guess(probes[here].id);
+    for (size_t ahead = 0; ahead < count + kLead; ahead += kGroup) {
+      std::array<const void*, kGroup> homes;
+      for (size_t at = 0; at < kGroup; ++at) {
+        const RowId& id = probes[std::min(ahead + at, count - 1)].id;
+        homes[at] = rows_.index(id.shard).home(id.tag);
+      }
+      for (const void* home : homes) __builtin_prefetch(home);
+      if (ahead < kLead) continue;
+      for (size_t here = ahead - kLead; here < std::min(ahead - kLead + kGroup, count); ++here)
+        guesses[here] = rows_.guess(probes[here].id);
     }
 
     const Table& usual = timeline_.tables[probes[count / 2].id.table];
@@ -131,7 +140,10 @@ void Partition::visit_probes(bool with_state, std::span<const RowSet* const> cop
     const uint64_t erasures = rows_.erasures();
     for (size_t ahead = 0; ahead < std::min(kLead, count); ++ahead) prefetch_row(guesses[ahead], floats);
     for (size_t here = 0; here < count; ++here) {
-      if (here + kLead < count) prefetch_row(guesses[here + kLead], floats);
+      if (here % kGroup == 0) {
+        for (size_t ahead = here + kLead; ahead < std::min(here + kLead + kGroup, count); ++ahead)
+          prefetch_row(guesses[ahead], floats);
+      }
       for (const RowSet* set : copies) {
         if (here + kLead < count) __builtin_prefetch(set->index(0).home(probes[here + kLead].id.tag));
         if (!with_state && here + kLead / 2 < count) prefetch_row(set->guess(probes[here + kLead / 2].id), floats);
