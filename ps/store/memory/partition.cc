@@ -7,7 +7,7 @@
 namespace cistern::ps {
 namespace {
 
-constexpr size_t kLead = 16;  // Keys. Half or twice as many measured the same.
+constexpr size_t kLead = 16;  // Keys.
 // Page walks overlap only between prefetches that stand together, and part of a longer burst is dropped.
 constexpr size_t kGroup = 8;
 static_assert(kLead % kGroup == 0);
@@ -145,7 +145,7 @@ void Partition::visit_probes(bool with_state, std::span<const RowSet* const> cop
           prefetch_row(guesses[ahead], floats);
       }
       for (const RowSet* set : copies) {
-        if (here + kLead < count) __builtin_prefetch(set->index(0).home(probes[here + kLead].id.tag));
+        if (here + kLead < count) set->prefetch_entry(probes[here + kLead].id);
         if (!with_state && here + kLead / 2 < count) prefetch_row(set->guess(probes[here + kLead / 2].id), floats);
       }
       Row* row = guesses[here];
@@ -382,8 +382,7 @@ uint64_t Partition::gather(const Pin& pin, Rows which, uint64_t place, RecordBat
   records.reserve(entries.size());
   for (size_t at = 0; at < entries.size(); ++at) {
     prefetch_row(row_at(at + 2 * kLead), kFloatsAhead);
-    if (const Row* far = row_at(at + kLead); copies != nullptr && is_rewritten(far))
-      __builtin_prefetch(copies->index(0).home(far->id.tag));
+    if (const Row* far = row_at(at + kLead); copies != nullptr && is_rewritten(far)) copies->prefetch_entry(far->id);
     if (const Row* near = row_at(at + kLead / 2); copies != nullptr && is_rewritten(near))
       prefetch_row(copies->guess(near->id), kFloatsAhead);
     RowIndex::Entry* entry = entries[at];
