@@ -63,6 +63,16 @@ class Backend {
   virtual void linear(const Linear& op) = 0;
   virtual void linear_backward(const Linear& op, const Matrix& dy, const Sink& dx) = 0;
 
+  /// Both in one. A back end may leave the embedding's columns of x and `dx` unwritten.
+  virtual void gather_linear(const Embedding& embedding, const Linear& op) {
+    gather(embedding.lookups, embedding.within(op.x));
+    linear(op);
+  }
+  virtual void gather_linear_backward(const Embedding& embedding, const Linear& op, const Matrix& dy, const Sink& dx) {
+    linear_backward(op, dy, dx);
+    if (dx.wanted()) gather_backward(embedding.lookups, embedding.within(dx.matrix));
+  }
+
   virtual void cross(const Cross& op) = 0;
   virtual void cross_backward(const Cross& op, const Matrix& dy, const Sink& dx) = 0;
 

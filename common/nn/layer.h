@@ -20,6 +20,7 @@ struct Pass {
   Matrix output;
   std::vector<Parameter> tensors;  ///< By TensorId. Without gradients when scoring or frozen.
   std::span<const Lookup> lookups;
+  Embedding embedding;    ///< One that the layer has absorbed, or with no lookups.
   Activation activation;  ///< Without dropout when scoring.
   float* saved = nullptr;
   Matrix output_gradient;  ///< Only when training, like the next. `backward` may overwrite it.
@@ -48,6 +49,7 @@ enum class Fusion {
 struct LayerTraits {
   uint64_t columns = 0;  ///< Of its output.
   Fusion fusion = Fusion::kNone;
+  bool absorbs_embedding = false;  ///< It can make the lookups of Pass::embedding itself.
   Activation activation;
   std::vector<Lookup> lookups;
   uint64_t saved_floats = 0;  ///< The size of Pass::saved, which lasts from forward to backward.

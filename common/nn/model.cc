@@ -55,7 +55,7 @@ class GraphModel final : public Model {
     take_losses(passes_.back());
     for (size_t index = passes_.size(); index-- > 0;) {
       const Stage& stage = program_.stages[index];
-      if (stage.needs_gradient) stage.node.layer->backward(passes_[index]);
+      if (stage.needs_gradient && !stage.is_absorbed) stage.node.layer->backward(passes_[index]);
     }
     return backend_->finish();
   }
@@ -95,7 +95,7 @@ class GraphModel final : public Model {
     for (size_t index = 0; index < passes_.size(); ++index) {
       const Stage& stage = program_.stages[index];
       bind(stage, step.batch->rows, training, passes_[index]);
-      stage.node.layer->forward(passes_[index]);
+      if (!stage.is_absorbed) stage.node.layer->forward(passes_[index]);
     }
   }
 
@@ -123,6 +123,12 @@ class GraphModel final : public Model {
     pass.output = view(activations_, stage);
     pass.output_gradient = training ? view(gradients_, stage) : Matrix{};
     pass.lookups = node.traits.lookups;
+    if (stage.embedding) {
+      const Stage& embedding = program_.stages[*stage.embedding];
+      const uint64_t first_column = embedding.output_start - program_.stages[node.inputs[0]].output_start;
+      pass.embedding = {embedding.node.traits.lookups, static_cast<uint32_t>(first_column),
+                        static_cast<uint32_t>(embedding.node.traits.columns)};
+    }
     pass.activation = {node.traits.activation.relu, training ? node.traits.activation.dropout : Dropout{}};
     pass.saved = activations_.get() + stage.saved_start;
     pass.inputs.clear();

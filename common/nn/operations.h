@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "common/nn/dropout.h"
 
@@ -72,6 +73,16 @@ struct Linear {
   Activation activation;
 
   bool operator==(const Linear&) const = default;
+};
+
+/// An embedding that belongs in some columns of a Linear's x. Nothing else reads it, and no other column needs a
+/// gradient.
+struct Embedding {
+  std::span<const Lookup> lookups;  ///< In host memory.
+  uint32_t first_column = 0;
+  uint32_t columns = 0;
+
+  Matrix within(const Matrix& x) const { return x.column_range(first_column, columns); }
 };
 
 inline constexpr uint32_t kMaxCrossLayers = 64;

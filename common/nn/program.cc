@@ -81,6 +81,22 @@ void route_gradients(std::vector<Stage>& stages) {
   }
 }
 
+// An embedding that only one layer reads, directly or beside other columns that need no gradient.
+void absorb_embeddings(std::vector<Stage>& stages, const std::vector<uint32_t>& readers) {
+  for (Stage& stage : stages) {
+    if (!stage.node.traits.absorbs_embedding || readers[stage.node.inputs[0]] != 1) continue;
+    const Node& input = stages[stage.node.inputs[0]].node;
+    const std::vector<size_t>& parts = input.traits.fusion == Fusion::kJoinsInputs ? input.inputs : stage.node.inputs;
+    const auto found = std::ranges::find_if(
+        parts, [&](size_t part) { return !stages[part].node.traits.lookups.empty() && readers[part] == 1; });
+    if (found == parts.end()) continue;
+    if (std::ranges::any_of(parts, [&](size_t part) { return part != *found && stages[part].needs_gradient; }))
+      continue;
+    stage.embedding = *found;
+    stages[*found].is_absorbed = true;
+  }
+}
+
 }  // namespace
 
 Program compile(std::vector<Node> nodes, uint32_t max_rows) {
@@ -90,6 +106,7 @@ Program compile(std::vector<Node> nodes, uint32_t max_rows) {
   for (Node& node : nodes) program.stages.push_back({std::move(node)});
   lay_out(program, readers, max_rows);
   route_gradients(program.stages);
+  absorb_embeddings(program.stages, readers);
   return program;
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "common/nn/backend.h"
 #include "common/nn/cpu/kernels.h"
+#include "common/nn/cpu/key_products.h"
 #include "common/nn/cpu/memory.h"
 #include "common/nn/cpu/workers.h"
 
@@ -24,6 +26,8 @@ class CpuBackend final : public Backend {
   void activate_backward(const Activation& activation, const Matrix& y, const Matrix& dy, const Sink& dx) override;
   void linear(const Linear& op) override;
   void linear_backward(const Linear& op, const Matrix& dy, const Sink& dx) override;
+  void gather_linear(const Embedding& embedding, const Linear& op) override;
+  void gather_linear_backward(const Embedding& embedding, const Linear& op, const Matrix& dy, const Sink& dx) override;
   void cross(const Cross& op) override;
   void cross_backward(const Cross& op, const Matrix& dy, const Sink& dx) override;
   void batch_norm(const BatchNorm& op) override;
@@ -38,13 +42,16 @@ class CpuBackend final : public Backend {
   void zero(std::span<float> values);
   /// Zeroes the table's gradients the first time in a step, so that they are in the cache when they are added to.
   float* row_gradients(size_t table);
+  /// Turns `dy` into the gradient before the activation, and writes the bias's.
+  void pass_back_activation(const Linear& op, const Matrix& dy);
 
   const Kernels& simd_ = kernels();
   Workers workers_;
   Step step_;
   double loss_ = 0;
-  std::vector<uint8_t> is_zeroed_;  ///< By table.
-  std::vector<float> scratch_;      ///< A few rows' worth, for the length of one operation.
+  std::vector<uint8_t> is_zeroed_;                     ///< By table.
+  std::vector<float> scratch_;                         ///< A few rows' worth, for the length of one operation.
+  std::map<const Lookup*, KeyProducts> key_products_;  ///< By an embedding's first lookup.
 };
 
 }  // namespace cistern::nn::cpu

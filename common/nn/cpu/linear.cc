@@ -99,7 +99,7 @@ void CpuBackend::linear(const Linear& op) {
   });
 }
 
-void CpuBackend::linear_backward(const Linear& op, const Matrix& dy, const Sink& dx) {
+void CpuBackend::pass_back_activation(const Linear& op, const Matrix& dy) {
   const float* bias_gradient = workers_.sum_rows(dy.rows, dy.columns, dy.columns, [&](Range rows, float* sums) {
     for (uint32_t row = rows.first; row < rows.end(); ++row) {
       if (!op.activation.is_identity()) simd_.activate_backward(op.activation, step_.seed, op.y, dy, {dy}, {row, 1});
@@ -107,8 +107,26 @@ void CpuBackend::linear_backward(const Linear& op, const Matrix& dy, const Sink&
     }
   });
   if (op.bias.gradient != nullptr) std::copy_n(bias_gradient, dy.columns, op.bias.gradient);
+}
+
+void CpuBackend::linear_backward(const Linear& op, const Matrix& dy, const Sink& dx) {
+  pass_back_activation(op, dy);
   if (op.weight.gradient != nullptr) weight_gradient(workers_, op, dy);
   if (dx.wanted()) multiply(workers_, dy, weight_shaped(op, op.weight.value), Transpose::kNo, dx, [](Range, Range) {});
+}
+
+void CpuBackend::gather_linear(const Embedding& embedding, const Linear& op) {
+  if (!KeyProducts::suits(step_, embedding, op)) return Backend::gather_linear(embedding, op);
+  KeyProducts& products = key_products_.try_emplace(embedding.lookups.data(), workers_).first->second;
+  products.forward(step_, embedding, op,
+                   [&](Range rows) { simd_.activate(op.activation, step_.seed, op.y, op.bias.value, op.y, rows, 0); });
+}
+
+void CpuBackend::gather_linear_backward(const Embedding& embedding, const Linear& op, const Matrix& dy,
+                                        const Sink& dx) {
+  if (!KeyProducts::suits(step_, embedding, op)) return Backend::gather_linear_backward(embedding, op, dy, dx);
+  pass_back_activation(op, dy);
+  key_products_.at(embedding.lookups.data()).backward(op, dy, [this](size_t table) { return row_gradients(table); });
 }
 
 }  // namespace cistern::nn::cpu

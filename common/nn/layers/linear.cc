@@ -12,13 +12,18 @@ class LinearLayer final : public Layer {
     const Init init = builder.choice("init", {"uniform", "zeros"}) == "zeros" ? Init{} : fan_in_uniform(inputs);
     weight_ = builder.parameter("weight", {units, inputs}, init);
     if (builder.flag("bias", true)) bias_ = builder.parameter("bias", {units}, init);
-    builder.traits = {.columns = units, .fusion = Fusion::kAppliesActivation};
+    builder.traits = {.columns = units, .fusion = Fusion::kAppliesActivation, .absorbs_embedding = true};
   }
 
-  void forward(const Pass& pass) const override { pass.backend->linear(operation(pass)); }
+  void forward(const Pass& pass) const override {
+    if (pass.embedding.lookups.empty()) return pass.backend->linear(operation(pass));
+    pass.backend->gather_linear(pass.embedding, operation(pass));
+  }
 
   void backward(const Pass& pass) const override {
-    pass.backend->linear_backward(operation(pass), pass.output_gradient, pass.input_gradients[0]);
+    const Sink& dx = pass.input_gradients[0];
+    if (pass.embedding.lookups.empty()) return pass.backend->linear_backward(operation(pass), pass.output_gradient, dx);
+    pass.backend->gather_linear_backward(pass.embedding, operation(pass), pass.output_gradient, dx);
   }
 
  private:

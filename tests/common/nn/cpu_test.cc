@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/nn/cpu/kernels.h"
+#include "common/nn/cpu/key_products.h"
 #include "tests/common/nn/suites/reference.h"
 #include "tests/common/nn/suites/suites.h"
 
@@ -55,6 +56,23 @@ TEST(CpuBackend, GivesTheSameBitsWithAnyNumberOfThreads) {
   for (const size_t threads : {2, 3}) {
     const auto model = make_model(job, make_cpu_backend(threads));
     for (int repeat = 0; repeat < 2; ++repeat) EXPECT_TRUE(scenario.run(*model) == alone) << threads << " threads";
+  }
+}
+
+TEST(CpuBackend, MultipliesEachDistinctKeyOnceWithTheSameBitsOnAnyThreads) {
+  const Job job = make_job(13, 6, "model: {cross_layers: 0, mlp: [64, 8], dropout: 0.3}\ntrain: {batch_size: 700}");
+  const auto model = make_model(job, make_cpu_backend(3));
+  for (const uint32_t rows : {601, 30, 700}) {
+    const Scenario scenario = smooth_scenario(job, rows);
+    std::vector<Lookup> lookups;
+    lookups.reserve(6);
+    for (uint32_t slot = 0; slot < 6; ++slot) lookups.push_back({slot, slot, 16, 16 * slot});
+    const std::vector<uint64_t> table_starts(6);
+    ASSERT_TRUE(cpu::KeyProducts::suits({&scenario.batch, table_starts}, {lookups, 0, 96},
+                                        {packed(nullptr, rows, 109), packed(nullptr, rows, 64)}));
+    EXPECT_TRUE(scenario.run(*model, 3) == scenario.run(*make_model(job, make_cpu_backend(1)), 0)) << rows;
+    const PortableOnly portable;
+    EXPECT_EQ(difference(scenario, scenario.run(*model), reference_outcome(scenario), 5e-5), "") << rows;
   }
 }
 

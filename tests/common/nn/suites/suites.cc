@@ -101,6 +101,29 @@ TEST_P(LayerSuite, LinearWithManyRowsInputsOrUnits) {
   check(GetParam(), on_embedding("{type: linear, units: 1100}, {type: dropout}", {.rows = 35}));
 }
 
+// The CPU multiplies each distinct key once where there are four lookups or more, and sizes are multiples of 8.
+TEST_P(LayerSuite, LinearThatAloneReadsAnEmbedding) {
+  const auto layers = [](const char* inputs, uint32_t units, const char* pooling = "mean") {
+    return fmt::format(
+        "{{name: e, type: embedding, pooling: {}}}, {{type: concat, inputs: [{}]}}, "
+        "{{name: l, type: linear, units: {}}}, {{type: dropout, rate: 0.2}}",
+        pooling, inputs, units);
+  };
+  for (const char* inputs : {"e", "e, dense", "dense, e, dense"})
+    check(GetParam(), graph(layers(inputs, 16), {.rows = 9, .sparse = 4, .dim = 8}));
+  check(GetParam(), graph(layers("e, dense", 56), {.rows = 600, .dense = 13, .sparse = 5, .dim = 16}));
+  check(GetParam(),
+        graph(layers("dense, e", 24, "sum"), {.rows = 70, .sparse = 4, .dim = 8}, "", "tables: {s1: {dim: 56}}"));
+  for (const char* frozen : {"s1", "e", "l"})
+    check(GetParam(), graph(layers("e, dense", 16), {.rows = 40, .sparse = 4, .dim = 8}, frozen));
+  check(GetParam(),
+        graph(layers("e", 16), {.rows = 40, .sparse = 5, .dim = 8}, "", "tables: {t: {columns: [s0, s3]}}"));
+  check(GetParam(),
+        graph("{name: a, type: embedding}, {name: la, type: linear, units: 16}, {name: b, type: embedding}, "
+              "{name: lb, type: linear, units: 32}, {type: concat, inputs: [la, lb]}",
+              {.rows = 40, .sparse = 4, .dim = 8}));
+}
+
 TEST_P(LayerSuite, Relu) {
   check(GetParam(), on_embedding("{type: relu}"));
   check(GetParam(), on_embedding("{type: relu}", {.rows = 300, .dim = 67}));
