@@ -14,10 +14,27 @@ namespace cistern::ps::HWY_NAMESPACE {
 
 using namespace hwy::HWY_NAMESPACE;
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+template <typename Words>
+HWY_INLINE Words times(Words words, uint64_t factor) {
+  const DFromV<Words> d;
+#if HWY_TARGET <= HWY_AVX3
+  return Mul(words, Set(d, factor));
+#else
+  const auto low_halves = [d](Words left, uint64_t right) HWY_ATTR {
+    const Repartition<uint32_t, decltype(d)> halves;
+    return MulEven(BitCast(halves, left), BitCast(halves, Set(d, right)));
+  };
+  const auto crossed = Add(low_halves(ShiftRight<32>(words), factor), low_halves(words, factor >> 32));
+  return Add(low_halves(words, factor), ShiftLeft<32>(crossed));
+#endif
+}
+#endif
+
 // The product is exact in a double, so a fused multiply-add gives the same result.
 void draw_weights(uint64_t state, double center, double scale, size_t count, float* weights) {
   size_t done = 0;
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3  // No other has a product of 64-bit lanes.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   const ScalableTag<uint64_t> words;
   const ScalableTag<int32_t> halves;
   const ScalableTag<double> doubles;
@@ -28,11 +45,11 @@ void draw_weights(uint64_t state, double center, double scale, size_t count, flo
     StoreU(DemoteTo(floats, values), floats, weights + done);
     done += Lanes(floats);
   };
-  const auto steps = Mul(Iota(words, 1), Set(words, kGoldenGamma));
+  const auto steps = times(Iota(words, 1), kGoldenGamma);
   for (; done + Lanes(halves) <= count; state += Lanes(words) * kGoldenGamma) {
     auto bits = Add(Set(words, state), steps);
-    bits = Mul(Xor(bits, ShiftRight<30>(bits)), Set(words, 0xbf58476d1ce4e5b9ULL));
-    bits = Mul(Xor(bits, ShiftRight<27>(bits)), Set(words, 0x94d049bb133111ebULL));
+    bits = times(Xor(bits, ShiftRight<30>(bits)), 0xbf58476d1ce4e5b9ULL);
+    bits = times(Xor(bits, ShiftRight<27>(bits)), 0x94d049bb133111ebULL);
     const auto integers = ShiftRight<8>(BitCast(halves, RotateRight<32>(Xor(bits, ShiftRight<31>(bits)))));
     store(LowerHalf(some_halves, integers));
     store(UpperHalf(some_halves, integers));

@@ -12,18 +12,42 @@ constexpr size_t kLead = 16;  // Keys.
 constexpr size_t kGroup = 8;
 static_assert(kLead % kGroup == 0);
 constexpr size_t kChunk = 1024;
+constexpr size_t kPadding = kLead + kGroup;
 constexpr size_t kCacheLine = 64;
 // The processor foresees a request's floats, but not across a page, nor while its queue is full of rows.
 constexpr size_t kFloatsAhead = 256;
 
-[[gnu::always_inline]] inline void prefetch_row(const Row* row, size_t floats) {
-  if (row == nullptr) return;
-  const char* start = reinterpret_cast<const char*>(row);
-  const size_t last_byte = sizeof(Row) + sizeof(float) * floats - 1;
-  __builtin_prefetch(start);
-  __builtin_prefetch(start + std::min(kCacheLine, last_byte));
-  __builtin_prefetch(start + std::min(2 * kCacheLine, last_byte));
+// No row has its id, since there are fewer shards.
+constexpr Row kNoRow{.id = {.shard = UINT16_MAX}};
+static_assert(kMaxShards <= UINT16_MAX);
+
+template <size_t kCount, typename T>
+[[gnu::always_inline]] inline void prefetch_each(const T* const* addresses) {
+#pragma GCC unroll 16
+  for (size_t at = 0; at < kCount; ++at) __builtin_prefetch(addresses[at]);
 }
+
+/// The first cache lines of rows with so many floats, three at most. The processor foresees the others.
+class RowLines {
+ public:
+  explicit RowLines(size_t floats = kMaxRowFloats)
+      : second_(std::min(kCacheLine, last_byte(floats))), third_(std::min(2 * kCacheLine, last_byte(floats))) {}
+
+  [[gnu::always_inline]] void prefetch(const Row* row) const {
+    if (row == nullptr) return;
+    __builtin_prefetch(row);
+    prefetch_later(row);
+  }
+  [[gnu::always_inline]] void prefetch_later(const Row* row) const {
+    __builtin_prefetch(reinterpret_cast<const char*>(row) + second_);
+    __builtin_prefetch(reinterpret_cast<const char*>(row) + third_);
+  }
+
+ private:
+  static size_t last_byte(size_t floats) { return sizeof(Row) + sizeof(float) * floats - 1; }
+
+  size_t second_, third_;
+};
 
 uint64_t place_of(const RowId& id) { return uint64_t{id.shard} << 32 | id.tag; }
 
@@ -115,42 +139,43 @@ std::vector<const RowSet*> Partition::copies_at(const Pin* pin) const {
   return {pin->copies[number_].get()};
 }
 
+// Most likely each probe's row, or kNoRow. `guesses` gets kPadding more of that.
+void Partition::guess_rows(std::span<const Probe> probes, const Row** guesses) const {
+  std::array<const RowIndex::Entry*, kChunk + kPadding> homes;
+  for (size_t at = 0; at < probes.size(); ++at) homes[at] = rows_.index(probes[at].id.shard).home(probes[at].id.tag);
+  std::fill_n(&homes[probes.size()], kPadding, homes[0]);
+  prefetch_each<kLead>(homes.data());
+  for (size_t at = 0; at < probes.size(); ++at) {
+    if (at % kGroup == 0) prefetch_each<kGroup>(&homes[at + kLead]);
+    const Row* row = rows_.guess(probes[at].id, homes[at]);
+    guesses[at] = row == nullptr ? &kNoRow : row;
+  }
+  std::fill_n(guesses + probes.size(), kPadding, &kNoRow);
+}
+
 // Calls `visit(probe, row or null)` in order. A chunk's rows are first looked up and then visited, each with a prefetch
 // one lead ahead. So are the `copies` that `visit` may look into.
 template <typename Visit>
 void Partition::visit_probes(bool with_state, std::span<const RowSet* const> copies, Visit visit) {
-  std::array<Row*, kChunk> guesses;
+  std::array<const Row*, kChunk + kPadding> guesses;
   for (size_t first = 0; first < probe_count_; first += kChunk) {
     const auto probes = std::span(probes_).subspan(first, std::min(kChunk, probe_count_ - first));
     const size_t count = probes.size();
-    for (size_t ahead = 0; ahead < count + kLead; ahead += kGroup) {
-      std::array<const void*, kGroup> homes;
-      for (size_t at = 0; at < kGroup; ++at) {
-        const RowId& id = probes[std::min(ahead + at, count - 1)].id;
-        homes[at] = rows_.index(id.shard).home(id.tag);
-      }
-      for (const void* home : homes) __builtin_prefetch(home);
-      if (ahead < kLead) continue;
-      for (size_t here = ahead - kLead; here < std::min(ahead - kLead + kGroup, count); ++here)
-        guesses[here] = rows_.guess(probes[here].id);
-    }
+    guess_rows(probes, guesses.data());
 
     const Table& usual = timeline_.tables[probes[count / 2].id.table];
-    const size_t floats = with_state ? usual.row_floats : usual.spec.dim;
+    const RowLines lines(with_state ? usual.row_floats : usual.spec.dim);
     const uint64_t erasures = rows_.erasures();
-    for (size_t ahead = 0; ahead < std::min(kLead, count); ++ahead) prefetch_row(guesses[ahead], floats);
+    for (size_t ahead = 0; ahead < kLead; ++ahead) lines.prefetch(guesses[ahead]);
     for (size_t here = 0; here < count; ++here) {
-      if (here % kGroup == 0) {
-        for (size_t ahead = here + kLead; ahead < std::min(here + kLead + kGroup, count); ++ahead)
-          prefetch_row(guesses[ahead], floats);
-      }
+      if (here % kGroup == 0) prefetch_each<kGroup>(&guesses[here + kLead]);
+      lines.prefetch_later(guesses[here + kLead]);
       for (const RowSet* set : copies) {
         if (here + kLead < count) set->prefetch_entry(probes[here + kLead].id);
-        if (!with_state && here + kLead / 2 < count) prefetch_row(set->guess(probes[here + kLead / 2].id), floats);
+        if (!with_state && here + kLead / 2 < count) lines.prefetch(set->guess(probes[here + kLead / 2].id));
       }
-      Row* row = guesses[here];
-      if (row == nullptr || rows_.erasures() != erasures || row->id != probes[here].id)
-        row = rows_.find(probes[here].id);
+      Row* row = const_cast<Row*>(guesses[here]);
+      if (rows_.erasures() != erasures || row->id != probes[here].id) row = rows_.find(probes[here].id);
       visit(probes[here], row);
     }
   }
@@ -302,7 +327,7 @@ void Partition::apply(const Update& update, std::span<const uint8_t> chosen) {
     __builtin_prefetch(&update.gradients[probe.offset] + kFloatsAhead);
     if (row == nullptr) {
       row = rows_.insert({probe.id}, table.spec.retention.admit_after > 1 ? 0 : table.row_floats);
-      prefetch_row(row + kFloatsAhead * sizeof(float) / sizeof(Row), table.row_floats);  // Where later ones will go.
+      RowLines().prefetch(row + kFloatsAhead * sizeof(float) / sizeof(Row));  // Where later ones will go.
     }
     if (row->epoch != timeline_.epoch) {
       preserve(*row);
@@ -375,16 +400,17 @@ uint64_t Partition::gather(const Pin& pin, Rows which, uint64_t place, RecordBat
   effort -= kEffortOfAPage + std::ssize(entries);
 
   const RowSet* copies = pin.copies[number_].get();
+  const RowLines lines;
   const auto row_at = [&](size_t at) { return at < entries.size() ? rows_.row(entries[at]->reference) : nullptr; };
   const auto is_rewritten = [&](const Row* row) { return row != nullptr && row->epoch > pin.epoch; };
-  for (size_t at = 0; at < 2 * kLead; ++at) prefetch_row(row_at(at), kFloatsAhead);
+  for (size_t at = 0; at < 2 * kLead; ++at) lines.prefetch(row_at(at));
   std::vector<Record> records;
   records.reserve(entries.size());
   for (size_t at = 0; at < entries.size(); ++at) {
-    prefetch_row(row_at(at + 2 * kLead), kFloatsAhead);
+    lines.prefetch(row_at(at + 2 * kLead));
     if (const Row* far = row_at(at + kLead); copies != nullptr && is_rewritten(far)) copies->prefetch_entry(far->id);
     if (const Row* near = row_at(at + kLead / 2); copies != nullptr && is_rewritten(near))
-      prefetch_row(copies->guess(near->id), kFloatsAhead);
+      lines.prefetch(copies->guess(near->id));
     RowIndex::Entry* entry = entries[at];
     const Row* current = row_at(at);
     if (current->epoch <= timeline_.disk_epoch) entry->marked = 0;

@@ -69,6 +69,7 @@ class alignas(64) Partition {
 
   void add_probes(TableId table, std::span<const Key> keys, uint64_t offset, const uint32_t* plan_of_shard);
   void probe_all(const KeyList& keys);
+  void guess_rows(std::span<const Probe> probes, const Row** guesses) const;
   template <typename Visit>
   void visit_probes(bool with_state, std::span<const RowSet* const> copies, Visit visit);
 

@@ -71,8 +71,10 @@ uint64_t RowIndex::page_end(uint32_t tag) const { return (tag | ((kTagEnd >> inf
 
 void RowIndex::place_in(Entry* page, Entry entry) {
   uint32_t place = home_of(entry.tag);
-  while (page[place].reference != 0) place = after(place);
-  page[place] = entry;
+  while (page[place + kLineEntries - 1].reference != 0) place = (place + kLineEntries) % kPageEntries;
+  uint32_t taken = 0;
+  for (const Entry& other : std::span(page + place, kLineEntries)) taken += other.reference != 0 ? 1 : 0;
+  page[place + taken] = entry;
 }
 
 void RowIndex::insert(uint32_t tag, uint32_t reference) {

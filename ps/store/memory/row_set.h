@@ -37,6 +37,7 @@ class RowSet {
   void shrink() { pages_.shrink(); }
 
   const RowIndex& index(ShardId shard) const { return *index_of_shard_[shard]; }
+  /// Null for 0.
   Row* row(uint32_t reference) const {
     return reinterpret_cast<Row*>(slabs_[reference / kSlabUnits]) + reference % kSlabUnits;
   }
@@ -46,10 +47,8 @@ class RowSet {
     return entry == nullptr ? nullptr : row(entry->reference);
   }
   /// Most likely the row of `id`, if it has one. Reads no row.
-  Row* guess(const RowId& id) const {
-    const RowIndex::Entry* entry = index(id.shard).find(id.tag, [](uint32_t) { return true; });
-    return entry == nullptr ? nullptr : row(entry->reference);
-  }
+  Row* guess(const RowId& id) const { return guess(id, index(id.shard).home(id.tag)); }
+  Row* guess(const RowId& id, const RowIndex::Entry* home) const { return row(index(id.shard).first(id.tag, home)); }
   /// Also for a row of a dropped shard.
   void prefetch_entry(const RowId& id) const {
     if (const RowIndex* index = index_of_shard_[id.shard]) __builtin_prefetch(index->home(id.tag));
