@@ -83,6 +83,17 @@ def test_checkpoints_are_listed_and_verified(cistern, finished):
     assert "48, 96, 125" in cistern.run("eval", finished, "--step", 50, expect=2).err
 
 
+@pytest.mark.parametrize("damage", [cut, remove])
+@pytest.mark.parametrize("name", ["rows", "server-1/part", "manifest"])
+def test_the_list_names_a_file_that_is_cut_or_missing(cistern, finished, damage, name):
+    before = listed(cistern, finished)
+    path = own_rows(finished, 125) if name == "rows" else checkpoint(finished, 125) / name
+    damage(path)
+    after = listed(cistern, finished)
+    assert after[125][1].startswith(f"{path} is {'missing' if damage is remove else 'damaged'}")
+    assert (after[48], after[96]) == (before[48], before[96])
+
+
 def test_the_best_is_kept_beside_the_latest_also_over_a_resume(cistern, tmp_path):
     # With its labels turned round, the evaluation data scores worse as the model learns.
     job = write_job(tmp_path / "job", evaluation={"metrics": ["logloss"], "every_steps": 8})

@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "deploy/cli/checkpoint_choice.h"
 #include "deploy/cli/commands/support.h"
+#include "ps/store/disk/descriptions.h"
 
 namespace cistern::cli {
 namespace {
@@ -34,6 +35,16 @@ std::string describe_size(const std::string& folder, FileSet& seen) {
   return format_bytes(bytes) + (new_bytes < bytes ? fmt::format(" ({} new)", format_bytes(new_bytes)) : "");
 }
 
+/// Reads no rows. Throws Error, naming the first file that is missing or of another size than was written.
+void check_sizes(const std::string& folder) {
+  for (const ps::StoredFile& part : ps::load_manifest(folder).parts) {
+    for (const ps::StoredFile& file : ps::load_listed_part(folder, part).files) {
+      const fs::path path = fs::path(folder) / part.name / file.name;
+      if (std::error_code absent; fs::file_size(path, absent) != file.size) ps::check_file(path, file);
+    }
+  }
+}
+
 uint64_t embedding_rows(const ps::Manifest& manifest) {
   uint64_t rows = 0;
   for (size_t id = 0; id < manifest.tables.size(); ++id) rows += manifest.tables[id].is_dense() ? 0 : manifest.rows[id];
@@ -54,6 +65,7 @@ int list_checkpoints(const Arguments& arguments) {
   for (const auto& checkpoint : checkpoints) {
     std::vector<std::string> facts;
     try {
+      check_sizes(checkpoint.folder);
       facts.push_back(format_count(embedding_rows(ps::read_manifest(checkpoint.folder))) + " rows");
       facts.push_back(describe_size(checkpoint.folder, seen));
       if (checkpoint.evaluation) facts.push_back(ps::describe(checkpoint.evaluation->metrics));
