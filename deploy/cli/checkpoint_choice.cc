@@ -46,16 +46,19 @@ void check_columns(const Job& job, const Job& before, const std::string& checkpo
 
 void check_fits(const Job& job, const ps::Manifest& manifest, const std::string& checkpoint, bool with_optimizer) {
   if (job.has_entries()) return;  // Its code is held to the tables as it declares them.
+  constexpr const char* kRemedy =
+      "to use these weights, keep the model, tables and columns of that run's job.yaml; another model must start "
+      "afresh";
   const nn::ModelPlan model = nn::plan_model(job);
   for (const auto* tables : {&model.tables, &model.tensors}) {
     for (const TableSpec& table : *tables) {
       const auto stored = std::find_if(manifest.tables.begin(), manifest.tables.end(),
                                        [&](const TableSpec& each) { return each.name == table.name; });
       if (stored == manifest.tables.end())
-        throw BadInput("the model needs {}, which {} lacks", quote(table.name), checkpoint);
+        throw BadInput("the model needs {}, which {} lacks; {}", quote(table.name), checkpoint, kRemedy);
       if (stored->dim != table.dim || stored->dense_size != table.dense_size) {
-        throw BadInput("{} has {} in the model but {} in {}", quote(table.name), shape_of(table), shape_of(*stored),
-                       checkpoint);
+        throw BadInput("{} has {} in the model but {} in {}; {}", quote(table.name), shape_of(table), shape_of(*stored),
+                       checkpoint, kRemedy);
       }
       if (with_optimizer && stored->optimizer.type != table.optimizer.type) {
         throw BadInput("{} was trained with {}, not {}; to change that, start a new run with --init-from",

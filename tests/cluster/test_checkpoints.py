@@ -196,8 +196,18 @@ def test_init_from_takes_the_weights_and_reports_the_rows(cistern, job, original
     assert (run.summary()["steps"], run.summary()["samples"], run.summary()["rows"]) == (3, 96, 262)
     assert run.predictions(job.parent / "eval.csv") == predictions
 
-    renamed = {"tables.people.columns": ["user"]}
-    assert "needs 'people'" in cistern.train(job, renamed, "--init-from", folder, out="new", expect=2).result.err
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"tables.people.columns": ["user"]}, "needs 'people'"),
+        ({"model.embedding_dim": 8}, "'user' has rows of 8 in the model but rows of 4"),
+        ({"model.mlp": [3]}, "'linear1.weight' has"),
+    ],
+)
+def test_init_from_refuses_another_model_and_says_what_to_do(cistern, job, original, change, words):
+    error = cistern.train(job, change, "--init-from", original[0], expect=2).result.err
+    assert words in error and "keep the model, tables and columns of that run's job.yaml" in error
 
 
 def test_weights_are_not_loaded_under_reordered_columns_or_other_pooling(cistern, job, finished):
