@@ -54,6 +54,11 @@ std::string BenchLog::open(BenchTitle title, std::string_view header) {
   return path_;
 }
 
+bool BenchLog::is_open() {
+  const std::lock_guard lock(mutex_);
+  return static_cast<bool>(file_);
+}
+
 void BenchLog::guess_again(std::string model, size_t gpus) {
   const std::lock_guard lock(mutex_);
   title_.model = std::move(model);

@@ -28,6 +28,7 @@ class BenchLog {
 
   /// Replaces an older log of the same title, and returns the absolute path. Others may append to it. Throws BadInput.
   std::string open(BenchTitle title, std::string_view header);
+  bool is_open();
   void append(std::string_view text);
 
   /// The title and then `figures`, as one line of JSON.

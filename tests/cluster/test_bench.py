@@ -124,6 +124,7 @@ def test_a_pytorch_example_is_timed(cistern):
         (["lite"], "lite_sp_bs64_fp32_0", "wide_deep"),
         (["light", "--set", "model.mlp=[0]"], "light_sp_bs64_fp32_0", "model.mlp"),
         (["light", "--max-steps", 1], "light_sp_bs64_fp32_0", "--max-steps"),
+        (["light", "--timeout", "abc"], "light_sp_bs64_fp32_0", "--timeout must be a duration"),
         (["own.yaml", "--precision", "bf16"], "own_sp_bs64_bf16_0", "settings.bf16"),
     ],
 )
@@ -137,7 +138,16 @@ def test_bad_input_ends_the_log_with_fail(cistern, words, name, reason):
     assert result.out == ""
 
 
-@pytest.mark.parametrize("fault", [["--set", "foo=1"], ["--trace", "/nonexistent/x"], ["--set", "train.max_steps=0"]])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        ["--set", "foo=1"],
+        ["--trace", "/nonexistent/x"],
+        ["--set", "train.max_steps=0"],
+        ["--timeout", "abc"],
+        ["--devices", "abc"],
+    ],
+)
 def test_a_failure_replaces_the_log_of_an_earlier_success(cistern, job, fault):
     named = job.with_name("other.yaml")
     named.write_text(yaml.safe_dump(yaml.safe_load(job.read_text()) | {"name": "clicks"}))

@@ -88,11 +88,24 @@ Job job_to_time(const Subject& subject, const Arguments& arguments) {
   return job;
 }
 
-/// What the log would be named after, had the options been right.
-std::string name_of(const Subject& subject) try {
-  return load_job(subject.job_file, subject.overrides, data::declared_columns).name;
+nn::DeviceChoice devices_to_time(const Arguments& arguments) {
+  nn::DeviceChoice devices = nn::choose_devices(arguments.devices);
+  if (arguments.mode == "sp" && devices.cuda_indices.size() > 1) devices.cuda_indices.resize(1);
+  return devices;
+}
+
+/// With `gpus_of`, what the log would be named after, had the other options been right.
+std::string name_of(const std::string& model) try {
+  if (!fs::is_regular_file(model)) return fs::path(model).stem();
+  return load_job(model, {}, data::declared_columns).name;
+} catch (const std::exception&) {
+  return fs::path(model).stem();
+}
+
+size_t gpus_of(const Arguments& arguments) try {
+  return devices_to_time(arguments).cuda_indices.size();
 } catch (const Error&) {
-  return fs::path(subject.job_file).stem();
+  return 0;
 }
 
 /// SIGALRM comes after so long; with 0, never.
@@ -122,11 +135,9 @@ Preparation prepare(const Arguments& arguments, Duration timeout, const Temporar
   set_alarm(timeout);
   const absl::Cleanup disarm = [] { set_alarm({}); };
 
-  nn::DeviceChoice devices = nn::choose_devices(arguments.devices);
-  std::vector<int>& gpus = devices.cuda_indices;
-  if (arguments.mode == "sp" && gpus.size() > 1) gpus.resize(1);
+  const nn::DeviceChoice devices = devices_to_time(arguments);
+  const std::vector<int>& gpus = devices.cuda_indices;
   const Subject subject = find_subject(arguments.target, folder);
-  log.guess_again(name_of(subject), gpus.size());
   ps::check_trace(arguments.trace, "");
   Launch launch{.job = job_to_time(subject, arguments), .run_folder = folder.path(), .saves = false};
   const Job& job = launch.job;
@@ -166,7 +177,8 @@ Json figures_of(const Launch& launch, const Json& summary) {
   return figures;
 }
 
-int run(const Arguments& arguments, Duration timeout, BenchLog& log) {
+int run(const Arguments& arguments, BenchLog& log) {
+  const Duration timeout = duration_of("--timeout", arguments.timeout);
   const Time deadline = Clock::now() + timeout;
   const TemporaryFolder folder;
   const auto [launch, gpus] = prepare(arguments, timeout, folder, log);
@@ -186,17 +198,17 @@ int run(const Arguments& arguments, Duration timeout, BenchLog& log) {
 }  // namespace
 
 int bench(const Arguments& arguments) {
-  const Duration timeout = duration_of("--timeout", arguments.timeout);
   // A signal that comes between two stages waits for the next, so that the log always gets its last line.
   const SignalQueue between_stages(stop_signals());
   BenchLog log({fs::path(arguments.target).stem(), arguments.mode, arguments.batch_size.value_or(kDefaultBatchSize),
                 arguments.precision.empty() ? "fp32" : arguments.precision});
   try {
-    return run(arguments, timeout, log);
+    return run(arguments, log);
   } catch (const OutputClosed&) {
     log.fail("standard output was closed");
     throw;
   } catch (const std::exception& error) {
+    if (!log.is_open()) log.guess_again(name_of(arguments.target), gpus_of(arguments));
     log.fail(error.what());
     throw;
   }
