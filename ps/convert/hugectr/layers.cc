@@ -3,11 +3,13 @@
 #include <cmath>
 
 #include "common/base/text.h"
+#include "common/nn/operations.h"
 
 namespace cistern::hugectr {
 namespace {
 
-constexpr double kBatchNormEpsilon = 1e-5;
+using nn::kBatchNormEpsilon;
+
 constexpr uint64_t kMaxCrossLayers = 64;
 
 /// A layer of HugeCTR's while it is translated.

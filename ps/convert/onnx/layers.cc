@@ -2,11 +2,11 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/nn/operations.h"
 
 namespace cistern::convert::onnx {
 namespace {
 
-constexpr float kBatchNormEpsilon = 1e-5F;
 constexpr int64_t kBatch = 0;  // To Reshape, the length that the input has there.
 
 Value reshape(GraphWriter& graph, const Value& value, const Numbers& shape) {
@@ -50,7 +50,7 @@ Value cross(GraphWriter& graph, const Layer& layer) {
 Value batch_norm(GraphWriter& graph, const Layer& layer) {
   std::vector<Value> inputs = layer.inputs;
   for (const char* name : {"weight", "bias", "running_mean", "running_var"}) inputs.push_back(layer.tensors.at(name));
-  return graph.op("BatchNormalization", inputs, {{"epsilon", kBatchNormEpsilon}});
+  return graph.op("BatchNormalization", inputs, {{"epsilon", nn::kBatchNormEpsilon}});
 }
 
 Value concat(GraphWriter& graph, const Layer& layer) {
