@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "common/base/error.h"
+#include "common/base/process.h"
 #include "common/base/text.h"
 
 namespace cistern {
@@ -15,10 +16,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kVariable = "CISTERN_ALLOW";
 
-std::string allowed_folders() {
-  const char* value = std::getenv(kVariable);
-  return value != nullptr ? value : "";
-}
+std::string allowed_folders() { return environment_variable(kVariable); }
 
 bool is_within(const fs::path& path, const std::string& folder) {
   std::error_code error;

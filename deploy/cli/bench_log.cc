@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "common/base/error.h"
+#include "common/base/process.h"
 
 namespace cistern::cli {
 namespace {
@@ -66,8 +66,8 @@ void BenchLog::guess_again(std::string model, size_t gpus) {
 }
 
 void BenchLog::create() {
-  const char* named = std::getenv("TRAIN_LOG_DIR");
-  const std::filesystem::path folder = named != nullptr && *named != '\0' ? named : std::filesystem::current_path();
+  const std::string named = environment_variable("TRAIN_LOG_DIR");
+  const std::filesystem::path folder = named.empty() ? std::filesystem::current_path().string() : named;
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   const std::string name = fmt::format("{}_{}_bs{}_{}_{}", plain(title_.model), title_.mode, title_.batch_size,

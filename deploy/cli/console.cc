@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "common/base/error.h"
 #include "common/base/log.h"
+#include "common/base/process.h"
 #include "deploy/cli/status_text.h"
 
 namespace cistern::cli {
@@ -21,8 +21,7 @@ constexpr const char* kClearLine = "\r\x1b[K";
 }  // namespace
 
 std::optional<Terminal> terminal_of(int descriptor) {
-  const char* kind = std::getenv("TERM");
-  if (::isatty(descriptor) != 1 || (kind != nullptr && std::string_view(kind) == "dumb")) return std::nullopt;
+  if (::isatty(descriptor) != 1 || environment_variable("TERM") == "dumb") return std::nullopt;
   winsize size{};
   const bool has_size = ::ioctl(descriptor, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
   return has_size ? Terminal{size.ws_row, size.ws_col} : Terminal();

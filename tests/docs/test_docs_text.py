@@ -86,7 +86,7 @@ def test_the_variables_and_build_options_are_documented_and_no_others():
     product = "\n".join(sources(*PRODUCT).values())
     read = set(re.findall(r'(?:"|\$\{(?=\w+:[-=]))(CISTERN_\w+)[":]', product))
     read |= set(re.findall(r"(?:option\(|set\((?=[^)]* CACHE (?!INTERNAL)))(CISTERN_\w+)", product))
-    read |= set(re.findall(r'getenv\("(\w+)"', product)) - {"HOME", "TERM"}
+    read |= set(re.findall(r'(?:getenv|environment_variable)\("(\w+)"', product)) - {"HOME", "TERM"}
     assert {"CISTERN_LOG", "CISTERN_JOBS", "CISTERN_CUDA", "TRAIN_LOG_DIR"} <= read
     documented = set(re.findall(r"\b[A-Z][A-Z0-9_]+", "\n".join(each.text for each in PAGES).replace("-D", " ")))
     assert read - INTERNAL_VARIABLES - documented == set()
