@@ -1,6 +1,7 @@
 """Tables that outgrow the servers' memory, and tables that admit and forget keys."""
 
 import random
+import re
 import signal
 import statistics
 from pathlib import Path
@@ -53,6 +54,13 @@ def test_sync_gives_the_same_bits_in_memory_on_disk_and_after_a_kill(cistern, wi
     assert servers(in_memory)[0]["hit_rate"] == 1
     assert servers(on_disk)[0]["hit_rate"] < 0.8 and servers(on_disk)[0]["disk_bytes"] > 2**21
     assert all(server["hit_rate"] < 1 for server in servers(resumed))
+    for run in (in_memory, on_disk):
+        [server], text = servers(run), cistern.run("status", run.folder).out
+        share, size, unit = re.search(r"([\d.]+)% from memory, ([\d.]+) (\w+) on disk\n", text).groups()
+        assert float(share) == pytest.approx(100 * server["hit_rate"], abs=0.051)
+        assert float(size) == pytest.approx(
+            server["disk_bytes"] / {"B": 1, "KiB": 2**10, "MiB": 2**20}[unit], abs=0.051
+        )
     assert (in_memory.summary()["rows"] < 2100) == bool(retention)
 
     predictions = in_memory.predictions(data)
