@@ -177,15 +177,15 @@ class Client:
             _require_type(Table, table, "the first of each of `rows`")
             keys = as_ids(ids, f"the ids for {table!r}")
             floats = as_floats(values, (*keys.shape, table.dim), f"the gradients for {table!r}")
-            sparse.append((table.native, keys, floats, rates.get(table), momenta.get(table)))
+            sparse.append((table._native, keys, floats, rates.get(table), momenta.get(table)))
         for tensor in gradients or {}:
             _require_type(Tensor, tensor, "a key of `gradients`")
         dense = [
-            (each.native, each.as_gradient(array), rates.get(each), momenta.get(each))
+            (each._native, each._as_gradient(array), rates.get(each), momenta.get(each))
             for each, array in (gradients or {}).items()
         ]
         targets = _targets(into or {})
-        name = None if batch is None else batch.native
+        name = None if batch is None else batch._native
         future = self._native.push(sparse, dense, targets, name, samples, loss, basis, clip_norm, skip_non_finite)
         return Future(future, receipt_of, targets)
 
@@ -281,7 +281,7 @@ def _require_type(kind: type, value: object, what: str) -> None:
 def _targets(into: Mapping[Tensor, Array]) -> list[tuple[_native.Tensor, Floats]]:
     for tensor in into:
         _require_type(Tensor, tensor, "a key of `into`")
-    return [(tensor.native, tensor.as_target(array)) for tensor, array in into.items()]
+    return [(tensor._native, tensor._as_target(array)) for tensor, array in into.items()]
 
 
 def _require_counts(bits: int, **counts: int | None) -> None:

@@ -13,7 +13,7 @@ class Batch:
     """The examples of one step. Given the seed, `step` always stands for the same examples."""
 
     def __init__(self, native: _native.Batch) -> None:
-        self.native = native
+        self._native = native
         self.epoch = native.epoch
         self.step = native.step  # Its place among all batches of all epochs, from 0.
         self.indices: NDArray[np.int64] = np.array(native.indices, np.int64)
@@ -31,7 +31,7 @@ class Dataset:
     def __init__(self, native: _native.Dataset, on_pause: Callable[[], None] | None) -> None:
         self._native = native
         self.on_pause = on_pause
-        self.on_batch: Callable[[Batch], None] | None = None  # Sees each batch before `next` returns it.
+        self._on_batch: Callable[[Batch], None] | None = None  # Sees each batch before `next` returns it.
         self.size, self.batch_size, self.epochs, self.max_steps, self.seed, self.shuffle = native.settings()
         self.batches_per_epoch = -(-self.size // self.batch_size)
 
@@ -46,8 +46,8 @@ class Dataset:
         if native is None:
             return None
         batch = Batch(native)
-        if self.on_batch is not None:
-            self.on_batch(batch)
+        if self._on_batch is not None:
+            self._on_batch(batch)
         return batch
 
     @property
@@ -57,7 +57,7 @@ class Dataset:
 
     def holds(self, batch: Batch) -> bool:
         """False once the batch has gone to another trainer. It need not be pushed then; a push changes nothing."""
-        return self._native.holds(batch.native)
+        return self._native.holds(batch._native)
 
     def release(self) -> None:
         """Gives back every batch that has not been pushed."""

@@ -8,6 +8,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+__all__ = ["Auc", "Mean", "Result", "State", "Sum"]
+
 # None or NaN where a figure is undefined. A map gives several figures, each under its own name.
 Result: TypeAlias = float | None | Mapping[str, float | None]
 
@@ -73,18 +75,18 @@ class Auc(State):
             raise ValueError(f"Auc's labels must be 0 or 1, not {classes[~np.isin(classes, (0, 1))][0]:g}")
         # Adding 0 turns -0 into 0. With these bits flipped, floats sort as integers do.
         bits = (values.astype(np.float32) + np.float32(0)).view(np.uint32)
-        self.dropped_bits = 0
+        self._dropped_bits = 0
         self._tally(np.where(bits >> 31, ~bits, bits | np.uint32(1 << 31)), np.stack([classes == 0, classes == 1], 1))
 
     def merge(self, other: Self) -> Self:
-        dropped = max(self.dropped_bits, other.dropped_bits)
-        keys = np.concatenate([state.keys >> (dropped - state.dropped_bits) for state in (self, other)])
-        self.dropped_bits = dropped
-        self._tally(keys, np.concatenate([self.counts, other.counts]))
+        dropped = max(self._dropped_bits, other._dropped_bits)
+        keys = np.concatenate([state._keys >> (dropped - state._dropped_bits) for state in (self, other)])
+        self._dropped_bits = dropped
+        self._tally(keys, np.concatenate([self._counts, other._counts]))
         return self
 
     def result(self) -> float | None:
-        negatives, positives = self.counts.T.astype(np.float64)
+        negatives, positives = self._counts.T.astype(np.float64)
         pairs = negatives.sum() * positives.sum()
         return float(math.fsum(positives * (negatives.cumsum() - negatives / 2)) / pairs) if pairs else None
 
@@ -93,9 +95,9 @@ class Auc(State):
         keys = keys[order]
         while len(starts := np.flatnonzero(np.diff(keys.astype(np.int64), prepend=-1))) > self.MAX_SCORES:
             keys >>= 1
-            self.dropped_bits += 1
-        self.keys: NDArray[np.uint32] = keys[starts]
-        self.counts: NDArray[np.int64] = np.add.reduceat(counts[order].astype(np.int64), starts)
+            self._dropped_bits += 1
+        self._keys: NDArray[np.uint32] = keys[starts]
+        self._counts: NDArray[np.int64] = np.add.reduceat(counts[order].astype(np.int64), starts)
 
 
 def _numbers(values: Any, what: str) -> NDArray[np.float64]:

@@ -77,7 +77,7 @@ class Table:
     """Rows of `dim` floats under any 64-bit ids. Ids have any shape and may repeat."""
 
     def __init__(self, native: _native.Table) -> None:
-        self.native = native
+        self._native = native
         self.name = native.name
         self.dim = native.dim
 
@@ -98,17 +98,17 @@ class Table:
                 counts.unseen_keys += result.unseen_keys
             return result.rows().reshape(shape)
 
-        return Future(self.native.pull(keys, number_of(snapshot)), finish)
+        return Future(self._native.pull(keys, number_of(snapshot)), finish)
 
     def push(self, ids: Array, gradients: Array) -> Future[Receipt]:
         """One step of the client's stream. The gradients of repeated ids are summed."""
         keys = as_ids(ids, f"the ids for {self!r}")
         values = as_floats(gradients, (*keys.shape, self.dim), f"the gradients for {self!r}")
-        return Future(self.native.push(keys, values), receipt_of)
+        return Future(self._native.push(keys, values), receipt_of)
 
     def size(self) -> int:
         """The number of rows that pushes have created."""
-        return self.native.size()
+        return self._native.size()
 
     def __repr__(self) -> str:
         return f"Table({self.name!r}, dim={self.dim})"
@@ -129,7 +129,7 @@ class Tensor:
     """Dense state of a fixed shape."""
 
     def __init__(self, native: _native.Tensor) -> None:
-        self.native = native
+        self._native = native
         self.name = native.name
         self.shape = tuple(native.shape)
 
@@ -137,17 +137,17 @@ class Tensor:
         return self.pull_async(into=into, snapshot=snapshot).result()
 
     def pull_async(self, *, into: Array = None, snapshot: Snapshot | None = None) -> Future[Floats]:
-        values = np.empty(self.shape, np.float32) if into is None else self.as_target(into)
-        return Future(self.native.pull(values, number_of(snapshot)), lambda _: values)
+        values = np.empty(self.shape, np.float32) if into is None else self._as_target(into)
+        return Future(self._native.pull(values, number_of(snapshot)), lambda _: values)
 
     def push(self, gradient: Array) -> Future[Receipt]:
         """One step of the client's stream."""
-        return Future(self.native.push(self.as_gradient(gradient)), receipt_of)
+        return Future(self._native.push(self._as_gradient(gradient)), receipt_of)
 
-    def as_gradient(self, array: Array) -> Floats:
+    def _as_gradient(self, array: Array) -> Floats:
         return as_floats(array, self.shape, f"the gradient for the tensor {self.name!r}")
 
-    def as_target(self, array: Array) -> Floats:
+    def _as_target(self, array: Array) -> Floats:
         return as_target(array, self.shape, f"the array for the tensor {self.name!r}")
 
     def __repr__(self) -> str:

@@ -44,7 +44,7 @@ def test_auc_is_bounded_and_the_same_however_it_is_divided(monkeypatch):
     labels = generator.integers(2, size=60_000)
     scores = (generator.normal(size=labels.size) + labels).astype(np.float32)
     whole, parts = Auc(scores, labels), auc_in_parts(scores[::-1], labels[::-1], 5)
-    assert whole.dropped_bits > 0 and len(whole.keys) <= Auc.MAX_SCORES
+    assert whole._dropped_bits > 0 and len(whole._keys) <= Auc.MAX_SCORES
     assert whole.result() == parts.result() == pytest.approx(roc_auc_score(labels, scores), abs=1e-5)
 
 

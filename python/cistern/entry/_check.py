@@ -93,7 +93,7 @@ class _Rehearsal(LocalClient):
                 if (odd := next(probes)) is not None:
                     batch.indices[-1] = odd
 
-        data.on_batch = make_probe
+        data._on_batch = make_probe
         return data
 
     def push(self, *arguments: Any, **options: Any) -> Any:
@@ -194,7 +194,7 @@ class Check:
 
         def announce(attempt: str) -> None:
             stage, first = attempt.split()
-            self.announce(f"scoring {'the batch from ' * (stage == 'batch')}{evaluation.name_of(int(first))}")
+            self.announce(f"scoring {'the batch from ' * (stage == 'batch')}{evaluation._name_of(int(first))}")
 
         with client.snapshot() as snapshot:
             scorer = load_scorer(setup, evaluation, client, snapshot, announce)
@@ -207,8 +207,8 @@ class Check:
         for batch, setback in tally.retried:
             if setback.lacks_room:
                 continue
-            odd = [f"{evaluation.name_of(index)}: {text}" for index in batch if (text := scorer.odd_shape(index))]
-            for culprit in odd or [f"the batch from {evaluation.name_of(batch.start)}"]:
+            odd = [f"{evaluation._name_of(index)}: {text}" for index in batch if (text := scorer.odd_shape(index))]
+            for culprit in odd or [f"the batch from {evaluation._name_of(batch.start)}"]:
                 self.problems.append(f"evaluation, {culprit}: {setback.reason}")
         figures = _states.figures_of(next(_states.decode(_states.encode(tally.states))))
         require_ranked_figure(setup, figures)

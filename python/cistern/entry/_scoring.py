@@ -127,7 +127,7 @@ class Scorer:
             self._announce(f"shape {index}")
             if odd := self.odd_shape(index):
                 setback = Setback(f"{odd}: {setback.reason}", setback.details)
-        tally.fail(self._evaluation.name_of(index), setback)
+        tally.fail(self._evaluation._name_of(index), setback)
 
     def _attempt(
         self, stage: str, indices: range, device: Device, ceiling: int, tally: Tally, deaths: Mapping[str, str]
@@ -160,7 +160,7 @@ class Scorer:
 
     def _compute(self, indices: range, device: Device) -> States | Setback:
         evaluation = self._evaluation
-        examples = evaluation.load(indices)
+        examples = [evaluation.data[index] for index in indices]
         for example in examples if evaluation.shapes is not None else ():
             if odd := _shapes.mismatch(_shapes.outline(example), self._expected):
                 return Setback(odd)

@@ -26,9 +26,9 @@ class _Trainer(Client):
         def seed_by_first(batch: Batch) -> None:
             """Trainers build their models and data from one seed, but must not share dropout and augmentation."""
             seed_generators(hash((data.seed, batch.step)))
-            data.on_batch = None
+            data._on_batch = None
 
-        data.on_batch = seed_by_first
+        data._on_batch = seed_by_first
         return data
 
 

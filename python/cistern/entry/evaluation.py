@@ -1,6 +1,6 @@
 """What an evaluation entry returns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol
 
@@ -43,8 +43,5 @@ class Evaluation:
 
         return score_all(self, batch_size, device, max_samples)
 
-    def name_of(self, index: int) -> str:
+    def _name_of(self, index: int) -> str:
         return f"example {index}" if self.name is None else str(self.name(index))
-
-    def load(self, indices: Sequence[int]) -> list[Any]:
-        return [self.data[index] for index in indices]

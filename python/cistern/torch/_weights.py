@@ -59,8 +59,8 @@ class Weights:
                 expire_after=lookup.expire_after,
             )
         for lookup, table in self.tables.items():
-            lookup.bind(rows_of(table))
-        self._row_gradients = [lookup.collect_gradients() for lookup in self.tables]
+            lookup._bind(rows_of(table))
+        self._row_gradients = [lookup._collect_gradients() for lookup in self.tables]
 
     @property
     def step(self) -> int:
@@ -139,7 +139,7 @@ class Weights:
 
     def rest(self) -> None:
         for lookup, gradients in zip(self.tables, self._row_gradients, strict=True):
-            lookup.drop_prefetches()
+            lookup._drop_prefetches()
             gradients.clear()
 
     def _into(self, tensors: Mapping[str, torch.Tensor]) -> dict[Tensor, Any]:

@@ -80,14 +80,14 @@ class Lookup(nn.Module):
         """Starts to pull rows for a later call with equal ids, which then lack the steps taken in between."""
         self._prefetched.append(self._start(_on_host(ids).clone()))
 
-    def drop_prefetches(self) -> None:
+    def _drop_prefetches(self) -> None:
         self._prefetched.clear()
 
-    def bind(self, source: RowSource) -> None:
+    def _bind(self, source: RowSource) -> None:
         self._source = source
-        self.drop_prefetches()
+        self._drop_prefetches()
 
-    def collect_gradients(self) -> RowGradients:
+    def _collect_gradients(self) -> RowGradients:
         self._gradients = self._gradients or RowGradients(self.handle)
         return self._gradients
 

@@ -80,7 +80,7 @@ def load(
     for tensor, rows in vocabularies:
         tensor.detach().copy_(torch.from_numpy(rows(np.arange(len(tensor), dtype=np.uint64))()))
     for lookup, name in contents.lookups.items():
-        lookup.bind(stock.tables[name][1])
+        lookup._bind(stock.tables[name][1])
 
 
 def rows_of(table: Table, snapshot: Snapshot | None = None) -> RowSource:

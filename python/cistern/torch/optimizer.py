@@ -66,7 +66,7 @@ class Optimizer(torch.optim.Optimizer):
         super().__init__(optimizer.param_groups, optimizer.defaults)
         self._kind = type(optimizer)
         self._declared = [rule_of(self._kind, group) for group in self.param_groups]
-        self._ranks = Ranks(client) if sampler is None else sampler.ranks
+        self._ranks = Ranks(client) if sampler is None else sampler._ranks
         _require_reduced_gradients(model, self._ranks)
         optimizer.state.clear()
 
@@ -81,7 +81,7 @@ class Optimizer(torch.optim.Optimizer):
         if (status := self.client.status()).job:
             _devices.limit_gpu_memory(model.parameters(), status.gpu_memory_share)
         if sampler is not None:
-            sampler.attach(self)
+            sampler._attach(self)
         self._weights = weights = Weights(self.client, contents, self._rules(), damping)
         self._ranks.lead(lambda: weights.declare(self._rules()))
         self._exchange(lambda: weights.pull(weights.everything()), weights.everything())
@@ -124,7 +124,7 @@ class Optimizer(torch.optim.Optimizer):
         if self._max_staleness > 0:
             self._exchange(lambda: self._weights.settle(0))
 
-    def rest(self) -> None:
+    def _rest(self) -> None:
         """Frees gradients and prefetched rows. A Sampler calls it when an evaluation needs the device."""
         self.zero_grad()
         self._weights.rest()
@@ -145,7 +145,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def _step(self, loss: float) -> None:
         rules = self._rules()
-        batch = None if self._sampler is None else self._sampler.begin_step()
+        batch = None if self._sampler is None else self._sampler._begin_step()
         if getattr(self, "found_inf", False):
             self._overflows += 1
             if self._sampler is None or self._overflows <= MAX_OVERFLOWS_IN_A_ROW:
@@ -159,7 +159,7 @@ class Optimizer(torch.optim.Optimizer):
         shares = self._ranks.gather((loss, self._weights.contributions()))
         failure = self._exchange(lambda: self._push(rules, shares, batch))
         if self._sampler is not None:
-            self._sampler.end_step()
+            self._sampler._end_step()
         if failure is not None:
             raise failure
 

@@ -25,7 +25,7 @@ class Trainer(Protocol):
 
     def flush(self) -> None: ...
     def pull(self) -> None: ...
-    def rest(self) -> None: ...
+    def _rest(self) -> None: ...
 
 
 class Sampler(torch.utils.data.Sampler[list[int]]):
@@ -58,11 +58,11 @@ class Sampler(torch.utils.data.Sampler[list[int]]):
                 raise InvalidArgument(f"{name} must be a positive integer, not {count!r}")
         self.dataset = dataset
         self.accumulate = accumulate
-        self.ranks = Ranks(client)
-        self.client = self.ranks.client
-        step_size = None if batch_size is None else batch_size * accumulate * self.ranks.size
+        self._ranks = Ranks(client)
+        self.client = self._ranks.client
+        step_size = None if batch_size is None else batch_size * accumulate * self._ranks.size
         self._steps = steps = Steps(
-            self.ranks,
+            self._ranks,
             lambda: self.client.dataset(
                 len(dataset), batch_size=step_size, epochs=epochs, max_steps=max_steps, seed=seed, shuffle=shuffle
             ),
@@ -94,9 +94,9 @@ class Sampler(torch.utils.data.Sampler[list[int]]):
         return self.steps_per_epoch * self.accumulate
 
     def __iter__(self) -> Iterator[list[int]]:
-        return self.deliver(lambda indices: indices, lambda: None)
+        return self._deliver(lambda indices: indices, lambda: None)
 
-    def deliver(self, read: Callable[[Iterator[list[int]]], Iterator[T]], drop: Callable[[], None]) -> Iterator[T]:
+    def _deliver(self, read: Callable[[Iterator[list[int]]], Iterator[T]], drop: Callable[[], None]) -> Iterator[T]:
         """One pass. `read` makes batches of indices, in order, and may run ahead; `drop` frees what it has read.
 
         A reader ends whenever the next batch must be waited for, since that may take the push of one that it holds.
@@ -117,21 +117,21 @@ class Sampler(torch.utils.data.Sampler[list[int]]):
         self.epoch += 1
         self._in_pass = False
 
-    def attach(self, trainer: Trainer) -> None:
+    def _attach(self, trainer: Trainer) -> None:
         if self._trainer is not None:
             raise InvalidArgument("this Sampler has an Optimizer already; use parameter groups within that one")
         self._trainer = trainer
 
-    def begin_step(self) -> Batch | None:
-        """The name of the step, on the first rank. Unless `end_step` follows, its batches are given out again."""
+    def _begin_step(self) -> Batch | None:
+        """The name of the step, on the first rank. Unless `_end_step` follows, its batches are given out again."""
         if self._given != self.accumulate:
             raise InvalidArgument(
                 f"step() came after {self._given} of the Sampler's batches, and it has accumulate={self.accumulate}"
             )
         self._given, self._again = 0, True
-        return self._steps.oldest() if self.ranks.rank == 0 else None
+        return self._steps.oldest() if self._ranks.rank == 0 else None
 
-    def end_step(self) -> None:
+    def _end_step(self) -> None:
         self._steps.close_oldest()
         self._again = False
 
@@ -141,7 +141,7 @@ class Sampler(torch.utils.data.Sampler[list[int]]):
         def rest() -> None:
             drop()
             if trainer is not None:
-                trainer.rest()
+                trainer._rest()
             gc.collect()
             _devices.free_gpu_memory()
 
@@ -154,11 +154,11 @@ class Sampler(torch.utils.data.Sampler[list[int]]):
         return epoch
 
     def _index_batches(self) -> Iterator[list[int]]:
-        count = self.accumulate * self.ranks.size
+        count = self.accumulate * self._ranks.size
         for indices in self._steps.ahead(self.epoch):
             # No batch may be empty, so a step with too few examples has some of them twice.
             batches = np.array_split(np.resize(indices, max(count, len(indices))), count)
-            yield from (batch.tolist() for batch in batches[self.ranks.rank :: self.ranks.size])
+            yield from (batch.tolist() for batch in batches[self._ranks.rank :: self._ranks.size])
 
     def _hand_out(self, batches: Iterator[T]) -> Iterator[T]:
         for first in batches:
@@ -201,7 +201,7 @@ class Loader:
         return len(self.sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        return self.sampler.deliver(self._read, self._drop)
+        return self.sampler._deliver(self._read, self._drop)
 
     def _drop(self) -> None:
         """The workers and their batches end with the DataLoader that had them."""
