@@ -85,10 +85,10 @@ class Client:
         init: Init = "zeros",
     ) -> Tensor:
         """The same for dense state. The first declaration sets the start values; pull to get the servers'."""
-        return self.tensors([TensorSpec(name, start, None if shape is None else tuple(shape), optimizer, init)])[0]
+        return self.declare([TensorSpec(name, start, None if shape is None else tuple(shape), optimizer, init)])[0]
 
-    def tensors(self, specs: Iterable[TensorSpec]) -> list[Tensor]:
-        """Declares many at once. Of clients that race, one sets the start values of them all."""
+    def declare(self, specs: Iterable[TensorSpec]) -> list[Tensor]:
+        """Declares many tensors at once. Of clients that race, one sets the start values of them all."""
         options = []
         for spec in specs:
             _require_type(str, spec.name, "a tensor's name")

@@ -69,7 +69,7 @@ def time_dense_model(client, repeats):
     weights = np.random.default_rng(3).random((TENSORS, TENSOR_FLOATS), np.float32)
     start = time.perf_counter()
     specs = [cistern.TensorSpec(f"w{i}", each, optimizer={"type": "adamw"}) for i, each in enumerate(weights)]
-    tensors = client.tensors(specs)
+    tensors = client.declare(specs)
     print(f"Declaring {TENSORS} tensors with {weights.size:,} start values: {time.perf_counter() - start:.2f} s")
     gradients = dict(zip(tensors, weights.copy(), strict=True))
     into = dict(zip(tensors, weights, strict=True))

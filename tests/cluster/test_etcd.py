@@ -437,7 +437,7 @@ def test_a_state_beyond_the_size_of_a_request_is_handed_over(cistern, etcd):
     leader = cistern.start_coordinator(*etcd.flags)
     cistern.start("server", *etcd.flags, "--threads", 1)
     with library.connect(f"etcd:{etcd.url}", connect_timeout=120) as client:
-        client.tensors(library.TensorSpec(name, shape=(1,), optimizer=SGD) for name in names)
+        client.declare(library.TensorSpec(name, shape=(1,), optimizer=SGD) for name in names)
     parts = [entry["value"] for key, entry in etcd.entries().items() if key.startswith("parts/")]
     assert sum(map(len, parts)) * 3 / 4 > 1.5 * 2**20
     standby = cistern.start_coordinator(*etcd.flags)

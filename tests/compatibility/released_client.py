@@ -36,7 +36,7 @@ def use_a_table(client):
 
 def use_tensors(client):
     weight = client.tensor("w", start=np.float32([1, 2]), optimizer=SGD)
-    [bias] = client.tensors([cistern.TensorSpec(name="b", shape=(1,), optimizer=SGD, init=3)])
+    [bias] = client.declare([cistern.TensorSpec(name="b", shape=(1,), optimizer=SGD, init=3)])
     weight.push(np.float32([1, 1])).result()
     weights, biases = weight.pull(), np.empty(bias.shape, np.float32)
     read = client.pull({bias: biases}).result()

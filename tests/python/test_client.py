@@ -91,7 +91,7 @@ def test_arrays_are_neither_copied_nor_replaced(client):
 
 def test_one_step_covers_tables_tensors_and_buffers(client):
     table = client.table("user", 1, optimizer=SGD, init="zeros")
-    big, idle, scalar, mean = client.tensors(
+    big, idle, scalar, mean = client.declare(
         [
             cistern.TensorSpec("big", np.arange(5001, dtype=np.float32), optimizer=SGD),
             cistern.TensorSpec("idle", ones(3), optimizer=SGD | {"weight_decay": 0.5}),
@@ -143,7 +143,7 @@ def test_threads_share_a_client(client):
 def test_of_clients_that_race_one_sets_all_start_values(client):
     def declare(value):
         with cistern.connect(client.address) as own:
-            tensors = own.tensors(cistern.TensorSpec(f"w{i}", value * ones(3000)) for i in range(100))
+            tensors = own.declare(cistern.TensorSpec(f"w{i}", value * ones(3000)) for i in range(100))
             return set(np.concatenate([tensor.pull() for tensor in tensors]).tolist())
 
     with ThreadPoolExecutor(4) as pool:
@@ -199,8 +199,8 @@ MISTAKES = [
     ("client.table('user', 3, optimizer=SGD, init='zeros')", CONFLICT, "user. exists, and its dim is 2, not 3"),
     ("client.table('user', 2, optimizer={'type': 'sgd'}, init='zeros')", CONFLICT, "its lr is 1, not 0.001"),
     ("client.table('w', 2)", CONFLICT, "it is no table"),
-    ("client.tensors([Spec('new', ones(1)), Spec('w', ones(6), optimizer=SGD)])", CONFLICT, "shape is (2, 3), not (6)"),
-    ("client.tensors([Spec('new', ones(1)), Spec('new', ones(2))])", CONFLICT, "shape is (1), not (2)"),
+    ("client.declare([Spec('new', ones(1)), Spec('w', ones(6), optimizer=SGD)])", CONFLICT, "shape is (2, 3), not (6)"),
+    ("client.declare([Spec('new', ones(1)), Spec('new', ones(2))])", CONFLICT, "shape is (1), not (2)"),
     ("client.table('new', 0)", INVALID, "dimension must be 1 to"),
     ("client.table('new', -1)", INVALID, "dim cannot be -1"),
     ("client.table('new', 1.5)", TypeError, "dim must be an integer"),

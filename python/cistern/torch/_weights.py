@@ -87,7 +87,7 @@ class Weights:
                 self._tensors[name] = known
             else:
                 specs.append(TensorSpec(name, start, optimizer=_FROZEN))
-        self._tensors |= {tensor.name: tensor for tensor in self._client.tensors(specs)}
+        self._tensors |= {tensor.name: tensor for tensor in self._client.declare(specs)}
 
     def pull(self, tensors: dict[str, torch.Tensor]) -> None:
         self.settle(0)
