@@ -11,10 +11,16 @@ namespace {
 
 constexpr size_t kBatchesReadAhead = 2;
 
+struct Pulled {
+  Step step;
+  std::optional<ps::Pending> answer;  ///< None if an earlier step's push brings the rows.
+};
+
 struct Pushed {
   Step step;
   ps::Pending answer;
   bool carries_pull = false;
+  uint64_t epoch = 0;  ///< Of the shard map, when it was sent.
 };
 
 class Pipeline {
@@ -47,9 +53,11 @@ class Pipeline {
     while (auto step = read_.pop()) {
       // Rows from a disk would hold the push up and need memory beside its own. Any rows delay an awaited answer.
       const bool goes_alone = learner_.servers_use_disk() || weights_.is_worth_waiting();
-      step->is_carried = window_.enter(session_.pace().max_staleness, goes_alone ? nullptr : step->route);
-      if (step->is_carried || (session_.holds(*step->lease) && pull_rows(*step))) {
-        pulled_.push(std::move(*step));
+      if (window_.enter(session_.pace().max_staleness, goes_alone ? nullptr : step->route)) {
+        pulled_.push({std::move(*step)});
+      } else if (session_.holds(*step->lease)) {
+        ps::Pending pending = learner_.pull(step->route);
+        pulled_.push({std::move(*step), std::move(pending)});
       } else {
         drop(*step);
       }
@@ -57,21 +65,24 @@ class Pipeline {
   }
 
   void compute() {
-    while (auto step = pulled_.pop()) {
-      if ((!step->is_carried || await_rows(*step)) && session_.holds(*step->lease) && compute_in_time(*step)) {
-        weights_.expect_push(from_seconds(step->totals.compute_seconds), Clock::now());
-        computed_.push(std::move(*step));
+    while (auto pulled = pulled_.pop()) {
+      Step& step = pulled->step;
+      const bool has_rows = pulled->answer ? take_rows(step, *pulled->answer) : take_carried_rows(step);
+      if (has_rows && session_.holds(*step.lease) && compute_in_time(step)) {
+        weights_.expect_push(from_seconds(step.totals.compute_seconds), Clock::now());
+        computed_.push(std::move(step));
       } else {
-        drop(*step);
+        drop(step);
       }
     }
   }
 
   void push() {
     while (auto step = computed_.pop()) {
-      const auto pull = window_.send(step->lease->number);
+      const auto pull = window_.send();
+      const uint64_t epoch = session_.client().view()->epoch;
       ps::Pending pending = learner_.push(*step, pull);
-      pushed_.push({std::move(*step), std::move(pending), pull != nullptr});
+      pushed_.push({std::move(*step), std::move(pending), pull != nullptr, epoch});
     }
   }
 
@@ -80,8 +91,9 @@ class Pipeline {
       const ps::Answer answer = pushed->answer.get();
       weights_.acknowledge(answer, Clock::now());
       learner_.settle(pushed->step, answer);
-      window_.acknowledged();
-      if (pushed->carries_pull) carried_.push(answer);
+      // Clocks under different shard maps cannot be compared.
+      const bool came_last = window_.acknowledged(answer.clocks) && session_.client().view()->epoch == pushed->epoch;
+      if (pushed->carries_pull) carried_.push(came_last ? answer : ps::Answer{.expired = true});
     }
   }
 
@@ -102,14 +114,19 @@ class Pipeline {
     return false;
   }
 
-  bool pull_rows(Step& step) {
-    const ps::Answer answer = learner_.pull(step.route).get();
+  static bool take_rows(Step& step, ps::Pending& pending) {
+    const ps::Answer answer = pending.get();
     step.rows = answer.values;
     return !answer.expired;
   }
 
-  /// The push that carried the pull may have expired under another lease than this step's.
-  bool await_rows(Step& step) {
+  bool pull_rows(Step& step) {
+    ps::Pending pending = learner_.pull(step.route);
+    return take_rows(step, pending);
+  }
+
+  /// The push that carried the pull may have expired under another lease than this step's, or overtaken an earlier one.
+  bool take_carried_rows(Step& step) {
     const auto carried = carried_.pop();
     if (!carried) return false;
     if (carried->expired) return session_.holds(*step.lease) && pull_rows(step);
@@ -138,7 +155,7 @@ class Pipeline {
   Window window_;
   FreshestWeights weights_;
   BoundedQueue<Step> read_{kBatchesReadAhead};
-  BoundedQueue<Step> pulled_;
+  BoundedQueue<Pulled> pulled_;
   BoundedQueue<ps::Answer> carried_;  ///< For the carried steps, in their order.
   BoundedQueue<Step> computed_;
   BoundedQueue<Pushed> pushed_;

@@ -15,7 +15,6 @@ struct Step {
   std::shared_ptr<const ps::Route> route;
   Time read_at;
 
-  bool is_carried = false;  ///< An earlier step's push brings its rows.
   Buffer rows;
 
   Buffer row_gradients;

@@ -29,21 +29,27 @@ void Window::leave() {
   changed_.notify_all();
 }
 
-std::shared_ptr<const ps::Route> Window::send(uint64_t lease) {
+std::shared_ptr<const ps::Route> Window::send() {
   const std::lock_guard lock(mutex_);
-  unacknowledged_.push_back(lease);
-  const size_t applied_by_then = std::ranges::count(unacknowledged_, lease);
-  if (offered_ == nullptr || in_flight_ - applied_by_then > others_) return nullptr;
+  unacknowledged_.emplace_back();
+  if (offered_ == nullptr || in_flight_ - unacknowledged_.size() > others_) return nullptr;
   ++in_flight_;
   changed_.notify_all();
   return std::exchange(offered_, nullptr);
 }
 
-void Window::acknowledged() {
+bool Window::acknowledged(const ps::Clocks& clocks) {
   const std::lock_guard lock(mutex_);
+  const bool came_last = std::ranges::all_of(unacknowledged_.front(), [&](const ps::Clocks& earlier) {
+    return std::ranges::equal(earlier, clocks, std::ranges::less());
+  });
   unacknowledged_.pop_front();
+  if (!clocks.empty()) {
+    for (auto& later : unacknowledged_) later.push_back(clocks);
+  }
   --in_flight_;
   changed_.notify_all();
+  return came_last;
 }
 
 void Window::close() {

@@ -4,8 +4,9 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <vector>
 
-#include "ps/client/route.h"
+#include "ps/client/requests.h"
 
 namespace cistern::trainer {
 
@@ -13,7 +14,8 @@ namespace cistern::trainer {
 /// `enter` to `acknowledged` or `leave`.
 ///
 /// A step that only waits for pushes to be applied need not wait for their acknowledgements too: the last of them can
-/// carry its pull, since a server applies a split's pushes in order and reads afterwards. That saves a round trip.
+/// carry its pull, since a server reads after it has applied. That saves a round trip. Pushes of different splits can
+/// overtake each other, if rarely, so the servers' clocks have to confirm the order.
 class Window {
  public:
   /// Waits until at most `others` are in flight, or, unless `pull` is null, until a push takes that along. Returns
@@ -24,10 +26,11 @@ class Window {
   /// For a step that will not be pushed.
   void leave();
 
-  /// Notes that a push under this lease is about to be sent. Returns the pull that it must carry, or null.
-  std::shared_ptr<const ps::Route> send(uint64_t lease);
-  /// For the oldest push.
-  void acknowledged();
+  /// Notes that a push is about to be sent. Returns the pull that it must carry, or null.
+  std::shared_ptr<const ps::Route> send();
+  /// For the oldest push, with no clocks if it expired. Returns whether every server answered it after the earlier
+  /// ones.
+  bool acknowledged(const ps::Clocks& clocks);
 
   /// Ends every wait, now and later.
   void close();
@@ -36,7 +39,8 @@ class Window {
   std::mutex mutex_;
   std::condition_variable changed_;
   size_t in_flight_ = 0;
-  std::deque<uint64_t> unacknowledged_;  ///< The lease of each push.
+  /// For each push, the clocks of the earlier ones that have been acknowledged since it was sent.
+  std::deque<std::vector<ps::Clocks>> unacknowledged_;
   std::shared_ptr<const ps::Route> offered_;
   uint32_t others_ = 0;  ///< Of the step whose pull is offered.
   bool closed_ = false;

@@ -37,38 +37,41 @@ TEST_F(WindowTest, ThePushThatMakesRoomCarriesThePull) {
   fill(2);
   for (int unacknowledged = 0; unacknowledged < 2; ++unacknowledged) {
     queue(1);
-    EXPECT_EQ(window_.send(7), pull_);
+    EXPECT_EQ(window_.send(), pull_);
     EXPECT_TRUE(entering_.get());
   }
 }
 
-TEST_F(WindowTest, APushVouchesOnlyForThoseOfItsOwnLease) {
-  fill(2);
-  queue(1);
-  EXPECT_EQ(window_.send(7), pull_);
-  EXPECT_TRUE(entering_.get());
-  queue(1);
-  EXPECT_EQ(window_.send(8), nullptr);
-  window_.acknowledged();
-  EXPECT_TRUE(still_waits());
-  window_.acknowledged();
-  EXPECT_FALSE(entering_.get());
+TEST_F(WindowTest, TheClocksTellWhetherAPushOvertookAnEarlierOne) {
+  const auto verdicts = [this](const std::vector<ps::Clocks>& answers) {
+    fill(answers.size());
+    for (size_t push = 0; push < answers.size(); ++push) window_.send();
+    std::string found;
+    for (const ps::Clocks& clocks : answers) found += window_.acknowledged(clocks) ? 'y' : 'n';
+    return found;
+  };
+  EXPECT_EQ(verdicts({{5, 8}, {6, 9}, {9, 10}}), "yyy");
+  EXPECT_EQ(verdicts({{1, 1}}), "y") << "only pushes that were in flight together count";
+  EXPECT_EQ(verdicts({{5, 9}, {6, 7}, {7, 8}, {8, 10}}), "ynny");
+  EXPECT_EQ(verdicts({{5}, {5}}), "yn");
+  EXPECT_EQ(verdicts({{5}, {6, 6}}), "yn");
+  EXPECT_EQ(verdicts({{}, {6}}), "yy") << "an expired push has nothing to wait for";
 }
 
 TEST_F(WindowTest, ALowerLimitLetsEarlierPushesGoAlone) {
   fill(2);
   queue(0);
-  EXPECT_EQ(window_.send(7), nullptr);
-  EXPECT_EQ(window_.send(7), pull_);
+  EXPECT_EQ(window_.send(), nullptr);
+  EXPECT_EQ(window_.send(), pull_);
   EXPECT_TRUE(entering_.get());
 }
 
 TEST_F(WindowTest, AStepThatOffersNoPullWaitsForTheAcknowledgement) {
   fill(1);
   queue(0, false);
-  EXPECT_EQ(window_.send(7), nullptr);
+  EXPECT_EQ(window_.send(), nullptr);
   EXPECT_TRUE(still_waits());
-  window_.acknowledged();
+  window_.acknowledged({1});
   EXPECT_FALSE(entering_.get());
 }
 
