@@ -62,7 +62,7 @@ class Launcher {
 
   LaunchOutcome run() {
     while (supervise_coordinator()) {
-      wait_for_events();
+      wait_for_events(milliseconds_until_due());
       children_.remove_if([this](Child& child) { return !supervise(child); });
       if (Clock::now() >= deadline_) abort("it ran past its --timeout");
     }
@@ -150,6 +150,14 @@ class Launcher {
                                          "--evaluators-there", std::to_string(placement.evaluators_there)});
     }
     child.start(arguments, {{STDOUT_FILENO, child.output.writer()}});
+  }
+
+  /// All else that it attends to arrives as an event.
+  int milliseconds_until_due() const {
+    const Time now = Clock::now();
+    Time due = std::min({now + 1s, deadline_, coordinator_.restart_at});
+    for (const Child& child : children_) due = std::min({due, child.restart_at, child.kill_at});
+    return std::max<int>(kPollMs, std::chrono::ceil<std::chrono::milliseconds>(std::max(due, now) - now).count());
   }
 
   void wait_for_events(int milliseconds = kPollMs) {

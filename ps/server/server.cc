@@ -73,6 +73,8 @@ void Server::follow(const ServerOrders& orders, bool new_map, Time now) {
 
 void Server::receive(const net::Peer& peer, const net::Message& message, Time now) {
   if (failure_) return;
+  was_asked_ = true;
+  next_report_ = std::min(next_report_, last_report_ + kReportInterval);
   const net::Header header(message);
   try {
     route(peer, header, message, now);
@@ -151,7 +153,7 @@ void Server::report(Time now) {
   state_->holdings.describe(report);
   state_->pins.describe(report);
   state_->desk.describe(report);
-  next_report_ = now + kReportInterval;
+  next_report_ = now + (std::exchange(was_asked_, false) ? kReportInterval : kHeartbeatInterval);
   report_waits_ = true;
   state_->replicator.when_replicated(
       [this, report = std::move(report), urgent = std::exchange(urgent_, false)]() mutable {

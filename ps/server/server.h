@@ -65,6 +65,7 @@ class Server : public net::Machine {
   ServerReport published_;
   bool urgent_ = false;
   bool report_waits_ = false;  ///< For the backups.
+  bool was_asked_ = false;     ///< Since the last report.
   Duration report_gap_{};
   Time last_report_;
   Time next_report_;
