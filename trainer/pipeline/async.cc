@@ -41,6 +41,7 @@ class Pipeline {
 
  private:
   void read() {
+    learner_.give_way();
     LeaseReader reader(session_, learner_.job(), learner_.state());
     while (auto step = reader.next()) {
       learner_.announce(*step);
@@ -65,6 +66,7 @@ class Pipeline {
   }
 
   void compute() {
+    learner_.give_way();
     while (auto pulled = pulled_.pop()) {
       Step& step = pulled->step;
       const bool has_rows = pulled->answer ? take_rows(step, *pulled->answer) : take_carried_rows(step);

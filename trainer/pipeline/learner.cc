@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "common/base/log.h"
+#include "common/base/priority.h"
 #include "common/nn/devices.h"
 
 namespace cistern::trainer {
@@ -11,14 +12,28 @@ Learner::Learner(Session& session, const nn::Device& device) : Learner(session, 
 
 Learner::Learner(Session& session, const nn::Device& device, const std::shared_ptr<const ps::View>& view)
     : session_(session),
+      is_on_cpu_(device.cuda_indices.empty()),
       job_(parse_job(view->job, "the coordinator's job")),
       plan_(nn::plan_model(job_)),
       state_(session.client(), plan_.tables, plan_.tensors),
       guard_(job_.train.clip_norm),
-      model_(nn::make_model(job_, device)) {
-  if (device.cuda_indices.empty()) return;
+      model_(make_model(device)) {
+  if (is_on_cpu_) return;
   nn::require_working_gpus(job_, device.cuda_indices);
   log::info("{}", nn::bind_to_numa_node(device.cuda_indices.front()));
+}
+
+// A model's own threads take their priority from the one that makes it.
+std::unique_ptr<nn::Model> Learner::make_model(const nn::Device& device) const {
+  const auto make = [&] {
+    give_way();
+    return nn::make_model(job_, device);
+  };
+  return std::async(is_on_cpu_ ? std::launch::async : std::launch::deferred, make).get();
+}
+
+void Learner::give_way() const {
+  if (is_on_cpu_) give_way_to_requests();
 }
 
 ps::Pending Learner::pull(const std::shared_ptr<const ps::Route>& route, ps::Moment moment) {

@@ -24,6 +24,9 @@ class Learner {
   /// Has `compute` take at least so long, as on a slower device. Call it before training begins.
   void pad_steps_to(Duration time) { padded_step_ = time; }
 
+  /// For a thread that reads or computes: on the CPU, servers and the threads that talk to them go before it.
+  void give_way() const;
+
   /// In the job's precision on the wire.
   ps::Pending pull(const std::shared_ptr<const ps::Route>& route, ps::Moment moment = {});
 
@@ -46,8 +49,10 @@ class Learner {
 
  private:
   Learner(Session& session, const nn::Device& device, const std::shared_ptr<const ps::View>& view);
+  std::unique_ptr<nn::Model> make_model(const nn::Device& device) const;
 
   Session& session_;
+  const bool is_on_cpu_;
   const Job job_;
   const nn::ModelPlan plan_;
   ps::ModelState state_;

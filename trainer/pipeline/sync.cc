@@ -6,6 +6,7 @@ namespace cistern::trainer {
 namespace {
 
 void run_lane(Learner& learner) {
+  learner.give_way();
   LeaseReader reader(learner.session(), learner.job(), learner.state());
   while (auto step = reader.next()) {
     const ps::Moment round{ps::Moment::Kind::kRound, step->lease->round_of(step->index).value().number,

@@ -105,10 +105,10 @@ int trainer(const Arguments& arguments) {
   ps::MemberMonitor monitor(ps::Role::kTrainer, arguments.http);
   const nn::Device device{nn::choose_devices(arguments.devices).cuda_indices, threads_of(arguments)};
   const Duration padded_step = arguments.pad_steps ? duration_of("--pad-steps", *arguments.pad_steps) : Duration();
-  if (device.cuda_indices.empty()) give_way_to_requests();
   await_job(ps::Role::kTrainer, arguments);
   if (const std::optional<Job> job = ask_for_entries(arguments, ps::Role::kTrainer)) {
     if (arguments.pad_steps) throw BadInput("--pad-steps is for native models, and this job has train.entry");
+    if (device.cuda_indices.empty()) give_way_to_requests();
     monitor.hand_over();
     eval::become_trainer(*job, {arguments.coordinator, torch_device(device.cuda_indices), device.threads,
                                 arguments.trainers.value_or(1), arguments.evaluators.value_or(1)});
