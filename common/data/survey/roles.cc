@@ -54,7 +54,7 @@ std::string examples_of(const SurveyedColumn& column) {
   for (const auto& [value, count] : column.values) {
     values.push_back(quote(value.size() > kShownLetters ? value.substr(0, kShownLetters) + "..." : value));
   }
-  return fmt::format("{}{} distinct, such as {}", column.distinct.is_exact() ? "" : "about ",
+  return fmt::format("{}{} distinct values, such as {}", column.distinct.is_exact() ? "" : "about ",
                      format_count(std::min<uint64_t>(column.distinct.count(), column.filled)), join(values));
 }
 
@@ -156,8 +156,9 @@ std::vector<Guess> guess_roles(const Survey& survey, const NamedColumns& known) 
     if (const auto found = left.extract(folded(name))) return *found.mapped();
     std::vector<std::string> names;
     for (const SurveyedColumn& column : survey.columns()) names.push_back(column.name);
-    throw BadInput("the data has no column {}, or it is named twice; the nearest is {}", quote(name),
-                   quote(nearest(name, names)));
+    if (std::ranges::count(names, folded(name), folded) > 0)
+      throw BadInput("the column {} is named twice in the options; give it one role", quote(name));
+    throw BadInput("the data has no column {}; the nearest is {}", quote(name), quote(nearest(name, names)));
   };
   std::vector<Guess> guesses;
   for (const std::string& name : known.labels) guesses.push_back(as_label(take(name)));
