@@ -1,5 +1,6 @@
 #include "common/nn/cuda/recorder.h"
 
+#include <algorithm>
 #include <array>
 
 namespace cistern::nn::cuda {
@@ -24,8 +25,11 @@ const char* name_of(const Operation& operation) {
   return gather != nullptr && gather->backward ? "gather backward" : kNames[operation.index()];
 }
 
+// It needs no earlier operation, and at the front it can run while the dense tensors travel.
 void Recorder::gather(std::span<const Lookup> lookups, const Matrix& y) {
-  operations_.emplace_back(Gather{lookups.data(), lookups.size(), y, false});
+  const auto is_gather = [](const Operation& operation) { return std::holds_alternative<Gather>(operation); };
+  operations_.emplace(std::ranges::find_if_not(operations_, is_gather),
+                      Gather{lookups.data(), lookups.size(), y, false});
 }
 
 void Recorder::gather_backward(std::span<const Lookup> lookups, const Matrix& dy) {

@@ -2,6 +2,7 @@
 
 #include "common/base/error.h"
 #include "common/nn/backend.h"
+#include "common/nn/program.h"
 #include "common/nn/shorthand.h"
 #include "tests/common/nn/suites/scenario.h"
 #include "tests/support/support.h"
@@ -191,6 +192,23 @@ TEST(Dropout, KeepsItsShareIndependentlyOfNeighboursSeedAndLayer) {
   }
   EXPECT_NEAR(kept / (kSide * kSide), 0.7, 0.005);
   for (const double both : kept_with) EXPECT_NEAR(both / kept, 0.7, 0.005);
+}
+
+TEST(Program, ALinearLayerAbsorbsAnEmbeddingThatNothingElseReads) {
+  const auto absorbed = [](const std::string& model) {
+    const Program program = compile(build_graph(make_job(2, 4, "model: {" + model + "}")).nodes, 8);
+    Lines names;
+    for (const Stage& stage : program.stages) {
+      if (stage.embedding) names.push_back(program.stages[*stage.embedding].node.config.name);
+    }
+    return names;
+  };
+  EXPECT_EQ(absorbed("cross_layers: 0, mlp: [64]"), Lines{"embedding"});
+  EXPECT_EQ(absorbed("cross_layers: 1, mlp: [64]"), Lines{});
+  EXPECT_EQ(absorbed("layers: [{name: a, type: linear, units: 3}, {name: e, type: embedding}, "
+                     "{type: concat, inputs: [a, e]}, {type: linear, units: 1}]"),
+            Lines{})
+      << "the other columns need a gradient";
 }
 
 }  // namespace
