@@ -31,6 +31,7 @@ void Server::obey(const Directive& directive, Time now) {
   if (view_->servers.empty()) return;
   if (!state_) begin_incarnation(directive.server.duties);
   if (view_ == before && directive.server == orders_) return;
+  note_request();
   if (view_ != before && state_->holdings.declare(*view_)) state_->desk.forget_dropped();
   follow(directive.server, view_->epoch != before->epoch, now);
 }
@@ -73,8 +74,7 @@ void Server::follow(const ServerOrders& orders, bool new_map, Time now) {
 
 void Server::receive(const net::Peer& peer, const net::Message& message, Time now) {
   if (failure_) return;
-  was_asked_ = true;
-  next_report_ = std::min(next_report_, last_report_ + kReportInterval);
+  note_request();
   const net::Header header(message);
   try {
     route(peer, header, message, now);
@@ -134,6 +134,11 @@ bool Server::admit(const Caller& caller, wire::Stamp::Reader stamp, bool needs_t
     return turn_away(Status::AGAIN, "the shard map has changed, and the coordinator has not yet told this client");
   }
   return true;
+}
+
+void Server::note_request() {
+  was_asked_ = true;
+  next_report_ = std::min(next_report_, last_report_ + kReportInterval);
 }
 
 void Server::report(Time now) {

@@ -52,6 +52,8 @@ class Server : public net::Machine {
   void route(const net::Peer& peer, const net::Header& header, const net::Message& message, Time now);
   /// Replies and returns false unless the request was made under a view that this server can serve.
   bool admit(const Caller& caller, wire::Stamp::Reader stamp, bool needs_this_map);
+  /// An idle server reports less often.
+  void note_request();
   void report(Time now);
 
   net::Outbox& outbox_;
