@@ -11,9 +11,14 @@ namespace {
 
 constexpr size_t kBatchesReadAhead = 2;
 
-struct Pulled {
+struct Pulling {
   Step step;
   std::optional<ps::Pending> answer;  ///< None if an earlier step's push brings the rows.
+};
+
+struct Carried {
+  Buffer rows;
+  bool is_usable = false;
 };
 
 struct Pushed {
@@ -28,14 +33,15 @@ class Pipeline {
   explicit Pipeline(Learner& learner)
       : learner_(learner),
         session_(learner.session()),
+        pulling_(learner.job().train.max_staleness + 1),
         pulled_(learner.job().train.max_staleness + 1),
         carried_(learner.job().train.max_staleness + 1),
         computed_(learner.job().train.max_staleness + 1),
         pushed_(learner.job().train.max_staleness + 1) {}
 
   void run() {
-    run_together({[this] { read(); }, [this] { pull(); }, [this] { compute(); }, [this] { push(); },
-                  [this] { collect(); }, [this] { learner_.keep_pauses(); }},
+    run_together({[this] { read(); }, [this] { pull(); }, [this] { receive(); }, [this] { compute(); },
+                  [this] { push(); }, [this] { collect(); }, [this] { learner_.keep_pauses(); }},
                  [this] { close(); });
   }
 
@@ -55,26 +61,36 @@ class Pipeline {
       // Rows from a disk would hold the push up and need memory beside its own. Any rows delay an awaited answer.
       const bool goes_alone = learner_.servers_use_disk() || weights_.is_worth_waiting();
       if (window_.enter(session_.pace().max_staleness, goes_alone ? nullptr : step->route)) {
-        pulled_.push({std::move(*step)});
+        pulling_.push({std::move(*step)});
       } else if (session_.holds(*step->lease)) {
         ps::Pending pending = learner_.pull(step->route);
-        pulled_.push({std::move(*step), std::move(pending)});
+        pulling_.push({std::move(*step), std::move(pending)});
       } else {
         drop(*step);
       }
     }
   }
 
-  void compute() {
-    learner_.give_way();
-    while (auto pulled = pulled_.pop()) {
-      Step& step = pulled->step;
-      const bool has_rows = pulled->answer ? take_rows(step, *pulled->answer) : take_carried_rows(step);
-      if (has_rows && session_.holds(*step.lease) && compute_in_time(step)) {
-        weights_.expect_push(from_seconds(step.totals.compute_seconds), Clock::now());
-        computed_.push(std::move(step));
+  /// Widens and joins the servers' rows while an earlier step is computed.
+  void receive() {
+    while (auto pulling = pulling_.pop()) {
+      Step& step = pulling->step;
+      if (pulling->answer ? take_rows(step, *pulling->answer) : take_carried_rows(step)) {
+        pulled_.push(std::move(step));
       } else {
         drop(step);
+      }
+    }
+  }
+
+  void compute() {
+    learner_.give_way();
+    while (auto step = pulled_.pop()) {
+      if (session_.holds(*step->lease) && compute_in_time(*step)) {
+        weights_.expect_push(from_seconds(step->totals.compute_seconds), Clock::now());
+        computed_.push(std::move(*step));
+      } else {
+        drop(*step);
       }
     }
   }
@@ -95,7 +111,7 @@ class Pipeline {
       learner_.settle(pushed->step, answer);
       // Clocks under different shard maps cannot be compared.
       const bool came_last = window_.acknowledged(answer.clocks) && session_.client().view()->epoch == pushed->epoch;
-      if (pushed->carries_pull) carried_.push(came_last ? answer : ps::Answer{.expired = true});
+      if (pushed->carries_pull) carried_.push({answer.pulled, came_last && !answer.expired});
     }
   }
 
@@ -131,8 +147,8 @@ class Pipeline {
   bool take_carried_rows(Step& step) {
     const auto carried = carried_.pop();
     if (!carried) return false;
-    if (carried->expired) return session_.holds(*step.lease) && pull_rows(step);
-    step.rows = carried->pulled;
+    if (!carried->is_usable) return session_.holds(*step.lease) && pull_rows(step);
+    step.rows = carried->rows;
     return true;
   }
 
@@ -146,6 +162,7 @@ class Pipeline {
     session_.interrupt();
     window_.close();
     read_.close();
+    pulling_.close();
     pulled_.close();
     carried_.close();
     computed_.close();
@@ -157,8 +174,9 @@ class Pipeline {
   Window window_;
   FreshestWeights weights_;
   BoundedQueue<Step> read_{kBatchesReadAhead};
-  BoundedQueue<Pulled> pulled_;
-  BoundedQueue<ps::Answer> carried_;  ///< For the carried steps, in their order.
+  BoundedQueue<Pulling> pulling_;
+  BoundedQueue<Step> pulled_;
+  BoundedQueue<Carried> carried_;  ///< For the carried steps, in their order.
   BoundedQueue<Step> computed_;
   BoundedQueue<Pushed> pushed_;
 };

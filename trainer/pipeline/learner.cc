@@ -25,11 +25,12 @@ Learner::Learner(Session& session, const nn::Device& device, const std::shared_p
 
 // A model's own threads take their priority from the one that makes it.
 std::unique_ptr<nn::Model> Learner::make_model(const nn::Device& device) const {
+  if (!is_on_cpu_) return nn::make_model(job_, device);
   const auto make = [&] {
     give_way();
     return nn::make_model(job_, device);
   };
-  return std::async(is_on_cpu_ ? std::launch::async : std::launch::deferred, make).get();
+  return std::async(std::launch::async, make).get();
 }
 
 void Learner::give_way() const {
