@@ -43,7 +43,7 @@ Conversation::Conversation(const Command& command)
                 {kRequests, requests_.reader.number()},
                 {kResults, results_.writer.number()},
                 {kSetup, memory_file(command.setup).number()}},
-               SIGKILL, command.program) {
+               command.program) {
   requests_.reader = Descriptor();
   results_.writer = Descriptor();
 }

@@ -44,7 +44,7 @@ std::string Exit::describe() const {
                      status - 128 == SIGKILL ? ", perhaps for lack of memory" : "");
 }
 
-Process::Process(const std::vector<std::string>& arguments, const std::map<int, int>& descriptors, int orphan_signal,
+Process::Process(const std::vector<std::string>& arguments, const std::map<int, int>& descriptors,
                  const std::string& program) {
   // After fork, a threaded program may not allocate.
   std::vector<const char*> argv{program.empty() ? "cistern" : program.c_str()};
@@ -64,7 +64,7 @@ Process::Process(const std::vector<std::string>& arguments, const std::map<int, 
   if (pid_ > 0) return;
   ::setpgid(0, 0);
   ::signal(SIGTTOU, SIG_IGN);  // Outside the terminal's foreground group, a log line could otherwise stop it.
-  ::prctl(PR_SET_PDEATHSIG, orphan_signal);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   for (const auto& [theirs, spare] : spares) ::dup2(spare.number(), theirs);
   if (::getppid() == parent) ::execv(path, const_cast<char* const*>(argv.data()));
   ::_exit(127);

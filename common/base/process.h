@@ -32,13 +32,13 @@ struct Exit {
 };
 
 /// A child in a process group of its own, so that a terminal's Ctrl-C reaches only its
-/// parent. It is killed when this object is destroyed, and gets `orphan_signal` if the thread that started it dies.
+/// parent. It is killed when this object is destroyed, or when the thread that started it ends.
 /// Once it is seen to have ended, the rest of its group is killed.
 class Process {
  public:
   /// `descriptors` maps the child's numbers, below 10, to ours. Standard input is empty unless given.
   /// Without the path of a `program`, it is another instance of this one. Throws Error.
-  Process(const std::vector<std::string>& arguments, const std::map<int, int>& descriptors, int orphan_signal = SIGKILL,
+  Process(const std::vector<std::string>& arguments, const std::map<int, int>& descriptors,
           const std::string& program = "");
   ~Process();
   Process(const Process&) = delete;

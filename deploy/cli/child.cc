@@ -26,9 +26,9 @@ Child::Child(Placement placement, Console& console)
         console.note(fmt::format("{} {}", this->placement.role, line));
       }) {}
 
-void Child::start(const std::vector<std::string>& arguments, std::map<int, int> descriptors, int orphan_signal) {
+void Child::start(const std::vector<std::string>& arguments, std::map<int, int> descriptors) {
   descriptors[STDERR_FILENO] = output.writer();
-  process.emplace(arguments, descriptors, orphan_signal);
+  process.emplace(arguments, descriptors);
   last_words_.clear();
   started_ = Clock::now();
   restart_at = kill_at = Time::max();

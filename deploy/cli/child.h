@@ -18,7 +18,7 @@ class Child {
   Child(Placement placement, Console& console);
 
   /// As Process takes them.
-  void start(const std::vector<std::string>& arguments, std::map<int, int> descriptors, int orphan_signal = SIGKILL);
+  void start(const std::vector<std::string>& arguments, std::map<int, int> descriptors);
 
   /// A sentence with the process's last words.
   std::string describe(const Exit& exit);

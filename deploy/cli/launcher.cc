@@ -83,7 +83,7 @@ class Launcher {
     std::vector<std::string> arguments{"coordinator", "--launched", "--listen", address_.empty() ? kAnyPort : address_};
     if (!options_.http.empty()) arguments.push_back("--http=" + options_.http);
     if (!options_.trace.empty()) arguments.push_back("--trace=" + options_.trace);
-    coordinator_.start(arguments, descriptors, kOrphanSignal);
+    coordinator_.start(arguments, descriptors);
   }
 
   void read_report(std::string_view line) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <csignal>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,9 +10,8 @@
 namespace cistern::cli {
 
 /// How a launcher and its coordinator talk: the coordinator reads its Launch from this descriptor and writes its
-/// address, then its status again and again, a line each, to standard output. It gets the signal if the launcher dies.
+/// address, then its status again and again, a line each, to standard output.
 inline constexpr int kLaunchDescriptor = 3;
-inline constexpr int kOrphanSignal = SIGUSR1;
 
 struct LauncherOptions {
   std::vector<int> gpus;  ///< Empty to compute on the CPU.

@@ -1,6 +1,7 @@
 #include "deploy/cli/signals.h"
 
 #include <fcntl.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -78,11 +79,14 @@ int SignalQueue::take() {
 void SignalQueue::interrupt() { enqueue(0); }
 
 StopWatcher::StopWatcher(std::function<void(int)> stop, std::optional<int> extra) : queue_(stop_signals_and(extra)) {
-  thread_ = std::thread([this, stop = std::move(stop), extra] {
+  const pid_t parent = ::getppid();
+  if (extra == kOrphanSignal) ::prctl(PR_SET_PDEATHSIG, kOrphanSignal);
+  thread_ = std::thread([this, stop = std::move(stop), extra, parent] {
     // A scheduler signals every process and the launcher passes its signal on, so one request can arrive twice.
     constexpr auto kSameRequest = std::chrono::seconds(1);
     std::chrono::steady_clock::time_point first;
     while (const int signal = queue_.take()) {
+      if (signal == kOrphanSignal && ::getppid() == parent) continue;
       const auto now = std::chrono::steady_clock::now();
       if (status_ == 0) {
         status_ = 128 + signal;

@@ -32,6 +32,10 @@ class SignalQueue {
   std::vector<std::pair<int, struct sigaction>> replaced_;
 };
 
+/// As a StopWatcher's `extra`, it comes when the parent has ended, which then no longer kills this process. No other
+/// signal would wake a process that is suspended.
+inline constexpr int kOrphanSignal = SIGCONT;
+
 /// Calls `stop` on a thread of its own at the first stop signal or `extra` one. A second ends the process at once.
 class StopWatcher {
  public:

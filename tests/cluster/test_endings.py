@@ -3,9 +3,10 @@
 import contextlib
 import os
 import signal
+import sys
 
 import pytest
-from harness import ENDLESS, roles, state_of, wait_until
+from harness import ENDLESS, Run, overrides, roles, state_of, wait_until
 
 
 @pytest.fixture
@@ -81,6 +82,29 @@ def test_a_launcher_that_is_killed_while_suspended_leaves_nothing(run):
     wait_until(lambda: state_of(run.process.pid) == "T", "the launcher to be stopped")
     run.process.signal(signal.SIGKILL)
     run.wait(-signal.SIGKILL)
+
+
+# As a container's init does, it adopts orphans in their own session. The kernel then wakes none that is suspended.
+ADOPTER = """
+import contextlib, ctypes, os, subprocess, sys
+PR_SET_CHILD_SUBREAPER = 36
+assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+subprocess.Popen(sys.argv[1:])
+with contextlib.suppress(ChildProcessError):
+    while True:
+        os.wait()
+"""
+
+
+def test_a_suspended_job_ends_with_its_launcher_although_nothing_wakes_it(cistern, job):
+    command = [cistern.binary, "train", job, "--out", "run", *overrides(ENDLESS)]
+    run = Run(cistern, cistern.folder / "run", cistern.start("-c", ADOPTER, *command, binary=sys.executable))
+    run.wait_for_step(10)
+    [launcher], [coordinator] = run.pids("train"), run.pids("coordinator")
+    os.kill(launcher, signal.SIGTSTP)
+    wait_until(lambda: state_of(launcher) == state_of(coordinator) == "T", "the job to be stopped")
+    os.kill(launcher, signal.SIGKILL)
+    assert run.wait().summary()["reason"] == "the launcher was killed"
 
 
 @pytest.mark.long

@@ -40,10 +40,9 @@ std::string read_all(Pipe& pipe) {
   return text;
 }
 
-void start_sleeper(std::optional<Process>& child, int orphan_signal = SIGKILL) {
+void start_sleeper(std::optional<Process>& child) {
   Pipe ready;
-  child.emplace(std::vector<std::string>{"--child", "sleep"}, std::map<int, int>{{3, ready.writer.number()}},
-                orphan_signal);
+  child.emplace(std::vector<std::string>{"--child", "sleep"}, std::map<int, int>{{3, ready.writer.number()}});
   EXPECT_EQ(read_all(ready), "ready");
 }
 
@@ -77,10 +76,10 @@ TEST(Process, IsKilledAndReapedWithItsObject) {
   EXPECT_EQ(errno, ESRCH);
 }
 
-TEST(Process, GetsTheOrphanSignalWhenItsStarterEnds) {
+TEST(Process, IsKilledWhenItsStarterEnds) {
   std::optional<Process> child;
-  std::thread([&] { start_sleeper(child, SIGUSR1); }).join();
-  EXPECT_EQ(child->wait().status, 128 + SIGUSR1);
+  std::thread([&] { start_sleeper(child); }).join();
+  EXPECT_EQ(child->wait().status, 128 + SIGKILL);
 }
 
 }  // namespace
