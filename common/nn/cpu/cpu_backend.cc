@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/base/units.h"
+#include "common/nn/cpu/gemm.h"
 #include "common/nn/curves.h"
 
 namespace cistern::nn {
@@ -70,6 +71,9 @@ void CpuBackend::loss(const Loss& op) {
 
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(size_t threads) { return std::make_unique<cpu::CpuBackend>(threads); }
+std::unique_ptr<Backend> make_cpu_backend(size_t threads) {
+  cpu::prepare_gemm();
+  return std::make_unique<cpu::CpuBackend>(threads);
+}
 
 }  // namespace cistern::nn

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <oneapi/dnnl/dnnl.h>
 
+#include <array>
+
 #include "common/base/error.h"
 
 namespace cistern::nn::cpu {
@@ -33,6 +35,14 @@ void gemm(const Matrix& a, Transpose a_form, const Matrix& b, const Sink& c) {
     throw Error("oneDNN could not multiply {} x {} by {} x {}: status {}", out.rows, depth, depth, out.columns,
                 static_cast<int>(status));
   }
+}
+
+void prepare_gemm() {
+  constexpr uint32_t kSide = 2;  // A single row or column may take a way of its own.
+  const std::array<float, size_t{kSide} * kSide> zeros{};
+  std::array product = zeros;
+  const Matrix factor = packed(zeros.data(), kSide, kSide);
+  gemm(factor, Transpose::kNo, factor, {packed(product.data(), kSide, kSide)});
 }
 
 }  // namespace cistern::nn::cpu
