@@ -22,6 +22,7 @@ void ChildScorer::interrupt() {
 }
 
 Conversation* ChildScorer::start(const ps::Directive& directive) {
+  if (std::exchange(child_snapshot_, directive.evaluator.snapshot) != directive.evaluator.snapshot) rest();
   const std::lock_guard lock(mutex_);
   if (interrupted_) throw Error("the evaluator is stopping");
   if (directive.view->epoch != epoch_) return nullptr;

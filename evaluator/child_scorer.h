@@ -8,6 +8,7 @@
 namespace cistern::eval {
 
 /// The base of scorers that work in a child process. The child exits at each `rest`, and so keeps nothing while idle.
+/// It scores only one snapshot, even if the next follows at once.
 class ChildScorer : public Scorer {
  public:
   void follow(const ps::Directive& directive) override;
@@ -28,6 +29,7 @@ class ChildScorer : public Scorer {
   bool interrupted_ = false;
   uint64_t epoch_ = 0;
   uint64_t child_epoch_ = 0;
+  uint64_t child_snapshot_ = 0;
   std::optional<Conversation> child_;
 };
 

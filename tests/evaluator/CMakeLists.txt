@@ -1,1 +1,2 @@
-cistern_test(metrics LIBRARIES cistern_metrics cistern_schema)
+add_subdirectory(metrics)
+cistern_test(evaluator LIBRARIES cistern_evaluator)

@@ -1,0 +1,1 @@
+cistern_test(metrics LIBRARIES cistern_metrics cistern_schema)
