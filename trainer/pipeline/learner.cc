@@ -60,6 +60,7 @@ bool Learner::compute(Step& step, const Buffer& weights) {
   const uint64_t seed = hash_combine(hash_combine(job_.train.seed, step.lease->split), step.index);
 
   const std::lock_guard lock(computing_);
+  if (failure_) ps::throw_for(failure_->first, failure_->second);
   if (!session_.holds(*step.lease)) return false;
   const Time began = Clock::now();
   const Time could_pull = std::max(step.read_at, std::min(idle_since_, began));
@@ -69,8 +70,9 @@ bool Learner::compute(Step& step, const Buffer& weights) {
     step.totals.loss = model_->train(*step.batch, {step.rows.as<const float>(), weights.as<const float>()}, seed,
                                      {step.row_gradients.as<float>(), step.weight_gradients.as<float>()});
   } catch (const Error& error) {
-    ps::throw_for(ps::blame_for(error),
-                  fmt::format("batch {} of split {}: {}", step.index, step.lease->split, error.what()));
+    failure_.emplace(ps::blame_for(error),
+                     fmt::format("batch {} of split {}: {}", step.index, step.lease->split, error.what()));
+    ps::throw_for(failure_->first, failure_->second);
   }
   std::this_thread::sleep_until(began + padded_step_);
   step.totals.batches = 1;

@@ -61,6 +61,8 @@ class Learner {
   std::atomic<bool> servers_use_disk_ = false;
   std::atomic<Time> next_complaint_{};
   std::mutex computing_;
+  /// The model's first. Those of later steps would only follow from it, and could be reported in its place.
+  std::optional<std::pair<ps::Blame, std::string>> failure_;
   Time idle_since_ = Time::max();
   const std::unique_ptr<nn::Model> model_;
 };
