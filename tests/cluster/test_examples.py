@@ -73,9 +73,10 @@ def test_image_classification_of_a_folder_on_a_pretrained_backbone(cistern, tmp_
                 pixels = random.integers(0, 160, (40, 50, 3)) + 90 * np.eye(3)[channel]
                 Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / part / name / f"{number}.png")
     settings = {"backbone": "resnet18.a1_in1k", "image_size": 32, "lr": 0.001}
-    sections = {"settings": settings, "train": {"batch_size": 16, "epochs": 4}}
+    # With fewer steps the score depends on the CPU's rounding.
+    sections = {"settings": settings, "train": {"batch_size": 16, "epochs": 10}}
     plain = Example(cistern, "image_classification", [tmp_path] * 2, **sections).plain(tmp_path)
-    assert (plain["trained"], plain["samples"]) == (4 * 144, 27) and plain["accuracy"] > 0.8
+    assert (plain["trained"], plain["samples"]) == (10 * 144, 27) and plain["accuracy"] > 0.8
 
 
 def write_questions(folder):
