@@ -87,7 +87,7 @@ void use_tensors(cistern::Client& client) {
   const cistern::Step step{
       .rows = {{.table = &table, .ids = ids, .gradients = row_gradient, .rate = 0.25, .momentum = std::nullopt}},
       .tensors = {{.tensor = &weight, .gradient = gradient, .rate = 0.5, .momentum = std::nullopt}},
-      .read_back = {{&weight, weights}},
+      .into = {{&weight, weights}},
       .batch = nullptr,
       .samples = 1,
       .loss = 0.5,

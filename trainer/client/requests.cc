@@ -72,7 +72,7 @@ Future Connection::start_pull(Reading reading, uint64_t snapshot) {
 Future Connection::push(const Step& step) {
   for (const Step::Rows& rows : step.rows) require_own(rows.table);
   for (const Step::Dense& dense : step.tensors) require_own(dense.tensor);
-  for (const Target& target : step.read_back) require_own(target.tensor);
+  for (const Target& target : step.into) require_own(target.tensor);
   auto request = make_fork_safe<Request>();
   if (step.batch != nullptr && session_.has_done_its_work()) {
     request->stage = Stage::kDelivered;
@@ -92,7 +92,7 @@ Future Connection::push(const Step& step) {
   const ViewPtr view = current_view(limit);
   BufferPool& pool = session_.client().pool();
   Gradients gradients(view, step, pool);
-  if (!step.read_back.empty()) request->reading = {view, step.read_back, pool};
+  if (!step.into.empty()) request->reading = {view, step.into, pool};
 
   ps::Push push{.samples = step.samples.value_or(step.batch == nullptr ? 0 : step.batch->indices.size()),
                 .skip = !admit(step, gradients),

@@ -86,7 +86,7 @@ struct Step {
 
   std::vector<Rows> rows;
   std::vector<Dense> tensors;
-  std::vector<Target> read_back;    ///< Get the weights as they are after this step, even if it was not applied.
+  std::vector<Target> into;         ///< Get the weights as they are after this step, even if it was not applied.
   const Batch* batch = nullptr;     ///< Null: it is the next step of this client's own stream.
   std::optional<uint64_t> samples;  ///< Unset: those of the batch, or 0.
   double loss = 0;                  ///< The mean over the samples, for reports.
