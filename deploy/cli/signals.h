@@ -32,8 +32,8 @@ class SignalQueue {
   std::vector<std::pair<int, struct sigaction>> replaced_;
 };
 
-/// As a StopWatcher's `extra`, it comes when the parent has ended, which then no longer kills this process. No other
-/// signal would wake a process that is suspended.
+/// As the `extra` of a StopWatcher that the main thread makes, it comes when the parent has ended, which then no longer
+/// kills this process. No other signal would wake a process that is suspended.
 inline constexpr int kOrphanSignal = SIGCONT;
 
 /// Calls `stop` on a thread of its own at the first stop signal or `extra` one. A second ends the process at once.
