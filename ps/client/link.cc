@@ -85,9 +85,12 @@ void Link::receive(const net::Peer& peer, const net::Message& message, Time now)
 
 void Link::describe(Heartbeat& heartbeat) {
   member_.describe(heartbeat);
-  if (const Time now = Clock::now(); now >= next_usage_ || heartbeat.leaving) {
+  // A process that has hardly run has hardly changed.
+  constexpr std::clock_t kLeastWork = CLOCKS_PER_SEC / 100;
+  if (const Time now = Clock::now(); heartbeat.leaving || (now >= next_usage_ && std::clock() >= next_usage_work_)) {
     usage_ = monitor::measure_usage();
     next_usage_ = now + kHeartbeatInterval / 2;
+    next_usage_work_ = std::clock() + kLeastWork;
   }
   heartbeat.usage = usage_;
   if (Witness* witness = witness_) witness->see(heartbeat);

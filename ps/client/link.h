@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <ctime>
 #include <functional>
 #include <future>
 #include <memory>
@@ -60,6 +61,7 @@ class Link : private net::Machine, private Member {
   std::atomic<Witness*> witness_ = nullptr;
   monitor::Usage usage_;
   Time next_usage_;
+  std::clock_t next_usage_work_ = 0;
   net::Loop loop_;
   const std::unique_ptr<Follower> follower_;  ///< This and the watch are null without etcd.
   Membership membership_;

@@ -23,13 +23,28 @@
 namespace cistern::cli {
 namespace {
 
-// A launcher whose terminal is paused reads nothing, and the job must not wait for it.
-void tell_launcher(const ps::Status& status) {
-  constexpr int kMaxUnreadBytes = 16 * kKiB;
-  int unread = 0;
-  ::ioctl(STDOUT_FILENO, FIONREAD, &unread);
-  if (unread < kMaxUnreadBytes) write_all(STDOUT_FILENO, to_json(status) + "\n");
-}
+/// Sends the launcher each status with news, and one a second while the job stands still.
+class LauncherFeed {
+ public:
+  void offer(const ps::Status& status, Time now) {
+    constexpr int kMaxUnreadBytes = 16 * kKiB;
+    std::string news = fmt::format("{} {} {} {} {}", status.state, status.applied.batches,
+                                   status.evaluation ? status.evaluation->step : ps::kNever,
+                                   status.scale_request ? status.scale_request->number : 0, status.detail);
+    if (news == told_ && now < due_) return;
+    // A launcher whose terminal is paused reads nothing, and the job must not wait for it.
+    int unread = 0;
+    ::ioctl(STDOUT_FILENO, FIONREAD, &unread);
+    if (unread >= kMaxUnreadBytes) return;
+    write_all(STDOUT_FILENO, to_json(status) + "\n");
+    told_ = std::move(news);
+    due_ = now + std::chrono::seconds(1);
+  }
+
+ private:
+  std::string told_;
+  Time due_;
+};
 
 /// Returns the lines that open train.log.
 std::string plan_alone(const Arguments& arguments, const RunOptions& run, Launch& launch) {
@@ -125,9 +140,10 @@ int coordinator(const Arguments& arguments) {
   if (arguments.member_timeout) charter.cluster.member_timeout = member_timeout;
   ps::CoordinatorServiceOptions options{
       .listen = arguments.listen, .advertise = arguments.advertise, .run_folder = launch.run_folder};
+  LauncherFeed launcher;
   options.watch = [&](const ps::Status& status) {
     monitor.show(status, launch.run_folder, Clock::now());
-    if (arguments.launched) tell_launcher(status);
+    if (arguments.launched) launcher.offer(status, Clock::now());
   };
   if (election) election->equip(options);
   if (!arguments.launched) charter.shared_folder = options.run_folder + "/checkpoints";
