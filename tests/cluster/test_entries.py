@@ -224,7 +224,7 @@ def test_the_example_in_the_manual_learns(cistern, tmp_path):
     (tmp_path / "job.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
     (tmp_path / "rings.py").write_text(re.search(r"```python\n(.*?)```", manual, re.S)[1])
     summary = cistern.train("job.yaml", {"evaluation.every_steps": 0}).summary()
-    assert (summary["samples"], summary["eval"]["samples"]) == (8000, 500)
+    assert (summary["samples"], summary["eval"]["samples"]) == (20_000, 500)
     assert summary["eval"]["accuracy"] > 0.9
 
 
