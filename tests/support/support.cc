@@ -1,7 +1,9 @@
 #include "tests/support/support.h"
 
+#include <chrono>
 #include <cstdlib>
 #include <filesystem>
+#include <thread>
 
 #include "common/base/error.h"
 
@@ -29,5 +31,13 @@ std::string shared_data(const std::string& relative) {
 std::string bad_input_message(const std::function<void()>& action) { return message_of<BadInput>(action); }
 
 std::string error_message(const std::function<void()>& action) { return message_of<Error>(action); }
+
+bool comes_true(const std::function<bool()>& condition) {
+  const auto give_up = std::chrono::steady_clock::now() + std::chrono::minutes(2);
+  for (; !condition(); std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
+    if (std::chrono::steady_clock::now() > give_up) return false;
+  }
+  return true;
+}
 
 }  // namespace cistern::testing

@@ -14,4 +14,7 @@ std::string bad_input_message(const std::function<void()>& action);
 /// The message of the Error, of any kind, that `action` throws, or a sentence that says that it threw none.
 std::string error_message(const std::function<void()>& action);
 
+/// Whether `condition` holds within two minutes, for what other threads bring about.
+bool comes_true(const std::function<bool()>& condition);
+
 }  // namespace cistern::testing

@@ -1,7 +1,6 @@
 #include "common/net/access.h"
 
 #include <filesystem>
-#include <thread>
 #include <zmq.hpp>
 
 #include "common/net/handshake.h"
@@ -13,19 +12,11 @@
 namespace cistern::net {
 namespace {
 
-using namespace std::chrono_literals;
 using testing::bad_input_message;
+using testing::comes_true;
 using ::testing::HasSubstr;
 
 const Access kInsecure{.insecure = true};
-
-bool comes_true(const std::function<bool()>& condition) {
-  const Time give_up = Clock::now() + kDeadline;
-  for (; !condition(); std::this_thread::sleep_for(5ms)) {
-    if (Clock::now() > give_up) return false;
-  }
-  return true;
-}
 
 bool reaches(Caller& caller, const Peer& address, LinkState state) {
   caller.send(address, {request(1)});

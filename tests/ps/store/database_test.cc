@@ -143,6 +143,11 @@ class Twin {
     return paths;
   }
 
+  /// RocksDB may delete the inputs of a merge after it has reported the merge as done.
+  bool is_left_with_one_file() const {
+    return testing::comes_true([this] { return files().size() == 1; });
+  }
+
  private:
   void commit() {
     if (views_.size() == 4) views_.erase(views_.begin() + static_cast<ptrdiff_t>(random_.below(4)));
@@ -225,7 +230,7 @@ TEST(Database, GoesOnAfterAnIoErrorInAMerge) {
   disk->fails_merges = false;
   twin.write(1000);
   twin.database.compact();
-  EXPECT_EQ(twin.files().size(), 1U);
+  EXPECT_TRUE(twin.is_left_with_one_file());
   twin.check_views();
 }
 
@@ -242,7 +247,7 @@ TEST(Database, GoesOnAfterAnIoErrorInItsManifest) {
     twin.write(20'000);  // Every row, so also those that only the map has had since the failures.
     twin.check_views();
     twin.database.compact();
-    EXPECT_EQ(twin.files().size(), 1U) << "merged files are still deleted";
+    EXPECT_TRUE(twin.is_left_with_one_file()) << "merged files are still deleted";
     EXPECT_EQ(twin.database.capture()->sorted_files.size(), 1U);
   }
 }
