@@ -29,6 +29,18 @@ def await_records(run, count, after_step=0):
     run.wait_for(lambda status: status["step"] > 0 and enough(status), f"{count} records")
 
 
+def await_board(run, after_step=0):
+    """A reader that has seen a loss past that step. Events are written a moment after their record."""
+
+    def has_loss(_):
+        return any(step > after_step for step, _ in board.curves().get("train/loss", []))
+
+    await_records(run, 1, after_step)
+    board = Board(run)
+    run.wait_for(has_loss, f"an event after step {after_step}")
+    return board
+
+
 def test_every_role_serves_metrics_that_promtool_accepts_and_that_agree(cistern, job):
     settings = ENDLESS | {"name": MARKUP, "evaluation.every_steps": 20}
     run = cistern.start_coordinator(job, *overrides(settings), *HTTP)
@@ -118,9 +130,7 @@ def test_a_standby_is_ready_once_it_leads_and_the_old_leader_leaves_its_files_al
     assert status == 503 and "stands by" in reason and second.get("/healthz")[0] == 200
     assert second.metrics()["cistern_ready"] == 0 and "cistern_job_step" not in second.metrics()
     assert json.loads(second.get("/page.json")[1])["status"]["state"] == "standby"
-    await_records(leader, 1)
-    board = Board(leader)
-    assert board.curves()
+    board = await_board(leader)
 
     first.process.signal(signal.SIGSTOP)
     cluster.await_takeover(standby)
@@ -149,7 +159,7 @@ def test_tensorboard_forgets_the_steps_that_a_resume_or_a_new_run_undoes(cistern
     saved = cistern.train(job, settings).summary()["steps"]
     endless = settings | ENDLESS | {"checkpoint.every_steps": 0, "evaluation.every_steps": 0}
     run = cistern.start_training(job, endless, "--resume")
-    await_records(run, 1, after_step=saved + 10)
+    await_board(run, after_step=saved + 10)
     run.process.signal(signal.SIGQUIT)
     run.wait(128 + signal.SIGQUIT)
     board = Board(run)
@@ -169,8 +179,7 @@ def test_tensorboard_forgets_the_steps_that_a_resume_or_a_new_run_undoes(cistern
 
 def test_tensorboard_forgets_the_steps_that_a_lost_server_takes_with_it(cistern, job):
     run = cistern.start_training(job, ENDLESS | {"checkpoint.every_steps": 0, "evaluation.every_steps": 0})
-    await_records(run, 1)
-    board = Board(run)
+    board = await_board(run)
     undone = board.curves()["train/loss"][0]
     kill(run, *run.wait_for_members("server", 1, "serving"))
     run.wait_for(lambda status: status["setbacks"]["rollbacks"] == 1, "the job to go back")

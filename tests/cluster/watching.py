@@ -73,10 +73,8 @@ class Board:
 
     def curves(self):
         events = self._events.Reload()
-        curves = {
-            tag: [(event.step, event.tensor_proto.float_val[0]) for event in events.Tensors(tag)]
-            for tag in events.PluginTagToContent("scalars")
-        }
+        tags = events.PluginTagToContent("scalars") if "scalars" in events.ActivePlugins() else []
+        curves = {tag: [(event.step, event.tensor_proto.float_val[0]) for event in events.Tensors(tag)] for tag in tags}
         return {tag: points for tag, points in curves.items() if points}
 
 
