@@ -78,8 +78,9 @@ double auc_by_pairs(const Data& data) {
   long double positives = 0;
   for (size_t i = 0; i < data.outputs.size(); ++i) {
     if (data.labels[i] == 0) continue;
-    const auto tied = std::ranges::equal_range(negatives, data.outputs[i], {}, &std::pair<float, float>::first);
-    wins += data.weights[i] * (below[tied.begin() - negatives.begin()] + below[tied.end() - negatives.begin()]) / 2;
+    const auto [first, last] = std::equal_range(negatives.begin(), negatives.end(), std::pair{data.outputs[i], 0.0F},
+                                                [](const auto& a, const auto& b) { return a.first < b.first; });
+    wins += data.weights[i] * (below[first - negatives.begin()] + below[last - negatives.begin()]) / 2;
     positives += data.weights[i];
   }
   return static_cast<double>(wins / (positives * below.back()));
