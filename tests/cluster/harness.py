@@ -44,6 +44,11 @@ def overrides(settings):
     return [word for key, value in (settings or {}).items() for word in ("--set", f"{key}={json.dumps(value)}")]
 
 
+def step_of(checkpoint):
+    """Of a folder `step-N`, or `step-N-2` and so on, which any later checkpoint of the same step is."""
+    return int(Path(checkpoint).name.split("-")[1])
+
+
 def roles(servers, trainers, evaluators):
     return {"cluster.servers": servers, "cluster.trainers": trainers, "cluster.evaluators": evaluators}
 

@@ -6,7 +6,7 @@ import signal
 import sys
 
 import pytest
-from harness import ENDLESS, Run, overrides, roles, state_of, wait_until
+from harness import ENDLESS, Run, overrides, roles, state_of, step_of, wait_until
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def check_stopped(run, number):
 def test_a_stop_signal_ends_the_job_after_a_checkpoint(run, number):
     run.process.signal(number)
     summary = check_stopped(run, number)
-    assert int(summary["checkpoint"].rpartition("step-")[2]) >= 10
+    assert step_of(summary["checkpoint"]) >= 10
     assert os.path.isdir(summary["checkpoint"])
     assert "--resume" in run.result.err
 

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 from etcd import Etcd, Relay, certify, port_of, reserve_port
-from harness import ENDLESS, Cistern, overrides, state_of, wait_until
+from harness import ENDLESS, Cistern, overrides, state_of, step_of, wait_until
 from test_failures import go_on, members, settled
 
 import cistern as library
@@ -427,7 +427,7 @@ def test_terminating_every_coordinator_stops_the_job_with_a_checkpoint(cistern, 
     standby.wait(143)
     summary = leader.wait(143).summary()
     assert summary["status"] == "stopped" and summary["steps"] >= step
-    assert (leader.folder / f"checkpoints/step-{summary['steps']:010}").exists()
+    assert summary["steps"] in map(step_of, leader.folder.glob("checkpoints/step-*"))
 
 
 @pytest.mark.long

@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from harness import ROOT, roles, write_job
+from harness import ROOT, roles, step_of, write_job
 from safetensors.numpy import load_file
 from serving import PADDING, key_of, predictions, run_onnx
 
@@ -151,13 +151,14 @@ def test_changes_keep_a_copy_current_under_async_a_resume_and_expiry(cistern, tm
     settings = {"data.eval": None, "train.ramp_steps": 0, "checkpoint.every_steps": 15, "checkpoint.keep": 100}
     cistern.train(job, settings | roles(3, 3, 1) | {"train.max_steps": 80})
     run = cistern.train(job, settings | roles(2, 2, 1) | {"train.max_steps": 160}, "--resume")
-    steps = sorted({int(path.name.split("-")[1]) for path in (run.folder / "checkpoints").iterdir()})
+    checkpoints = {step_of(path): path for path in (run.folder / "checkpoints").iterdir()}
+    steps = sorted(checkpoints)
     assert 80 in steps and steps[-1] == 160
 
     copy = read_tables(export(cistern, run.folder, "parquet", "base", "--step", steps[0]))
     removed = 0
     for since, step in zip(steps, steps[1:], strict=False):
-        shutil.rmtree(run.folder / f"checkpoints/step-{since:010}")
+        shutil.rmtree(checkpoints[since])
         removed += apply_changes(
             copy, export(cistern, run.folder, "parquet", f"d{step}", "--step", step, "--since", since)
         )

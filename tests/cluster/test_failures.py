@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import ENDLESS, overrides, roles, write_job
+from harness import ENDLESS, overrides, roles, step_of, write_job
 
 ROWS, BATCHES = 4000, 125
 STEADY = {
@@ -93,7 +93,7 @@ def put_through_everything(cistern, job, mode, replicas):
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_sync_ends_with_the_bits_of_an_undisturbed_run(cistern, job, replicas):
     run = put_through_everything(cistern, job, "sync", replicas)
-    steps = int(run.summary()["checkpoint"].rpartition("step-")[2].partition("-")[0])
+    steps = step_of(run.summary()["checkpoint"])
     settings = STEADY | ENDLESS | {"train.mode": "sync", "train.max_steps": steps, "evaluation.every_steps": 0}
     calm = cistern.train(job, settings, out="calm")
     predictions = calm.predictions(job.parent / "train.csv")
@@ -204,7 +204,7 @@ def test_a_job_that_its_data_fails_keeps_what_it_learned(cistern):
     (cistern.folder / "train.csv").write_text("label\n")
     summary = run.wait(2).summary()
     assert summary["status"] == "failed" and "train.csv" in summary["reason"]
-    assert int(summary["checkpoint"].rpartition("step-")[2]) >= step
+    assert step_of(summary["checkpoint"]) >= step
 
 
 def test_a_job_with_no_trainer_waits_and_says_so(cistern, job):

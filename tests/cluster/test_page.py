@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from browser import Browser
 from etcd import Etcd
-from harness import ENDLESS, Cistern, overrides, wait_until
+from harness import ENDLESS, Cistern, overrides, step_of, wait_until
 from watching import HTTP, MARKUP, Endpoint
 
 import cistern as library
@@ -63,7 +63,7 @@ def test_the_report_shows_the_run(browser, trained):
     assert sorted(row[0] for row in page.rows("#members")) == sorted(member["name"] for member in summary["members"])
     listed = [row[0].split() for row in page.rows("#checkpoints")]
     assert {name for name, *_ in listed} == {path.name for path in (trained.folder / "checkpoints").glob("step-*")}
-    assert [f"step-{summary['best']['step']:010}", "best"] in listed
+    assert (summary["best"]["step"], ["best"]) in [(step_of(name), marks) for name, *marks in listed]
     assert_self_contained(page, url)
     assert_self_contained(browser.open(url, width=360), url)
 

@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from harness import overrides, write_examples
+from harness import overrides, step_of, write_examples
 from sklearn.metrics import log_loss, roc_auc_score
 
 SCORES = ("step", "samples", "auc", "logloss", "unseen_key_share")
@@ -90,7 +90,7 @@ def test_predict_keeps_the_order_of_the_input_and_needs_no_label(cistern, traine
 def test_predict_takes_a_step(trained):
     data = trained.folder.parent / "eval.csv"
     first = min(trained.folder.glob("checkpoints/step-*"))
-    assert trained.predictions(data, "--step", int(first.name.removeprefix("step-"))) != trained.predictions(data)
+    assert trained.predictions(data, "--step", step_of(first)) != trained.predictions(data)
 
 
 def test_predict_into_a_closed_pipe_or_a_full_disk(cistern, trained):

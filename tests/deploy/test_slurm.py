@@ -8,7 +8,7 @@ import stat
 from pathlib import Path
 
 import pytest
-from harness import BINARY, ROOT, overrides, wait_until, write_job
+from harness import BINARY, ROOT, overrides, step_of, wait_until, write_job
 from sandbox import TOOLS, RemoteRun, rarely, start_on
 
 pytestmark = pytest.mark.long
@@ -172,7 +172,7 @@ def assert_saved(run, reached):
     """Returns the step, which is that of a checkpoint."""
     summary = run.summary()
     assert summary["status"] == "stopped" and summary["steps"] >= reached["step"]
-    assert summary["checkpoint"].endswith(f"step-{summary['steps']:010}")
+    assert step_of(summary["checkpoint"]) == summary["steps"]
     return summary["steps"]
 
 
