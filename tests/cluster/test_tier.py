@@ -7,7 +7,7 @@ import statistics
 from pathlib import Path
 
 import pytest
-from harness import ENDLESS, roles, write_job
+from harness import ENDLESS, roles, step_of, write_job
 
 SYNC = {"train.mode": "sync", "evaluation.every_steps": 0}
 TINY = {"cluster.server_memory": "1MiB"}
@@ -44,7 +44,7 @@ def test_sync_gives_the_same_bits_in_memory_on_disk_and_after_a_kill(cistern, wi
     killed.wait_for(lambda status: status.get("checkpoint") and status["step"] >= 80, "a checkpoint")
     killed.process.signal(signal.SIGKILL)
     killed.wait(-signal.SIGKILL)
-    last = int(max(killed.folder.glob("checkpoints/*/manifest")).parent.name.split("-")[1])
+    last = step_of(max(killed.folder.glob("checkpoints/*/manifest")).parent)
     settings["train.epochs"] = last // 63 + 2
     resumed = cistern.train(wide_job, settings | TINY | roles(1, 3, 1), "--resume", out="killed")
     assert f"resuming at step {last} " in resumed.log()
