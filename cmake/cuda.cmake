@@ -53,7 +53,8 @@ function(cistern_add_kernels target source)
             -MD -MF ${object}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${object}
     DEPENDS ${source}
     DEPFILE ${object}.d
-    WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
+    # ccache writes paths relative to where it runs, and CMake reads them as relative to this folder.
+    WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
     COMMENT "Building CUDA kernels ${source}"
     VERBATIM)
   target_sources(${target} PRIVATE ${object})
