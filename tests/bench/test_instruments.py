@@ -1,11 +1,14 @@
 """The benchmarks' own tools measure and report what they should."""
 
+import json
 import random
 import socket
 import threading
 import time
+from types import SimpleNamespace
 
 import trials
+from peers import workload
 from relay import Relay
 
 
@@ -34,6 +37,15 @@ def test_arms_take_turns_and_one_that_fails_is_shown(capsys):
     assert "| High | 1.9 | at least 2.0 | missed |" in lines
     assert "| Low | 1.9 | at most 2.0 | met |" in lines
     assert trials.exit_status(results) == 1
+
+
+def test_a_peer_is_not_charged_for_hearing_late_of_its_steps(monkeypatch, capsys):
+    monkeypatch.setattr(workload, "time", SimpleNamespace(perf_counter=iter([100, 120]).__next__))
+    stopwatch = workload.Stopwatch(SimpleNamespace(warmup_steps=1, steps=3, batch_size=60))
+    stopwatch.count(0.75, seconds_ago=3)
+    stopwatch.count(0.5, 0.25, seconds_ago=8)
+    stopwatch.print_report()
+    assert json.loads(capsys.readouterr().out) == {"samples_per_second": 10, "loss": 0.375}
 
 
 def test_the_relay_delays_each_way_and_keeps_every_byte():

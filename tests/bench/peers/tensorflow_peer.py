@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import time
 
 import numpy as np
 import workload
@@ -129,14 +130,18 @@ def coordinate(cluster, work, arguments, folder):
         losses = tf.TensorArray(tf.float32, tf.size(steps), element_shape=[])
         for index in tf.range(tf.size(steps)):
             losses = losses.write(index, strategy.run(step, next(batches)))
-        return losses.stack()
+        stacked = losses.stack()
+        with tf.control_dependencies([stacked]):
+            return stacked, tf.timestamp()
 
     stopwatch = workload.Stopwatch(work)
     for first, end in ((0, work.warmup_steps), (work.warmup_steps, work.steps)):
         firsts = range(first, min(first + arguments.trainers, end))
         results = [coordinator.schedule(train, (tf.constant(each), tf.constant(end))) for each in firsts]
         coordinator.join()
-        stopwatch.count(*np.concatenate(coordinator.fetch(results)))
+        losses, ended = zip(*coordinator.fetch(results), strict=True)
+        # The coordinator can hear of a long call's end many seconds late, so the workers say when it was.
+        stopwatch.count(*np.concatenate(losses), seconds_ago=time.time() - max(ended))
     stopwatch.print_report()
 
 

@@ -98,12 +98,13 @@ class Stopwatch:
     def __init__(self, work):
         self.work, self.losses = work, []
 
-    def count(self, *losses):
+    def count(self, *losses, seconds_ago=0.0):
         """Steps with these losses have been applied."""
         self.losses += losses
-        self.end = time.perf_counter()
+        now = time.perf_counter()
+        self.end = now - seconds_ago
         if len(self.losses) == self.work.warmup_steps:
-            self.start = self.end
+            self.start = now
 
     def print_report(self):
         assert len(self.losses) == self.work.steps, f"{len(self.losses)} of {self.work.steps} steps were applied"
