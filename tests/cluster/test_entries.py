@@ -153,15 +153,21 @@ def private_kib(pid):
 def test_memory_is_flat_over_20_evaluations_of_code_that_leaks(cistern, job):
     leak = {"settings.leak": 200_000, "settings.ballast": 20_000}  # 10 MB and 1 MB in each evaluation.
     run = cistern.start_training(job, ENDLESS | SLOW | leak | {"evaluation.every_steps": 5})
+    run.process.until(lambda: run.status() and len(evaluations(run)) >= 2, "two evaluations")
+    pids = [pid for role in ("evaluator", "coordinator") for pid in run.pids(role)]
     sizes = []
-    for count in (3, 23):
-        run.process.until(lambda count=count: run.status() and len(evaluations(run)) >= count, f"{count} evaluations")
-        sizes.append([private_kib(*run.pids(role)) for role in ("evaluator", "coordinator")])
+    for _ in range(21):
+        count = len(evaluations(run))
+        run.process.until(lambda count=count: len(evaluations(run)) > count, "the next evaluation")
+        sizes.append([private_kib(pid) for pid in pids])
     cistern.run("scale", run.folder, "--trainers", 0)
     wait_until(lambda: not any("evaluate" in words for words in run.process.family().values()), "the child to exit")
     peaks = [record["peak"] for record in evaluations(run)]
     assert max(peaks) < 1.1 * min(peaks)
-    assert (np.subtract(sizes[1], sizes[0]) < 4096).all()
+    # A heap grows now and then, until it has room for the most copies of a result that are in flight at once.
+    # A role that kept each result would grow every time, by 20 MB in all.
+    growth = np.diff(sizes, axis=0)
+    assert (np.median(growth, axis=0) < 64).all() and (growth.sum(axis=0) < 10_000).all(), sizes
 
 
 def evaluations(run):
