@@ -41,21 +41,25 @@ void Meter::count(const Heartbeat& before, const Heartbeat& after) {
 std::optional<TrainingRecord> Meter::take_record(bool last, double learning_rate, Time now) {
   const uint64_t batches = current_.totals.batches - recorded_.totals.batches;
   const bool moved = current_.applied != recorded_.applied;
-  if (!start_ || batches == 0 || !moved || (!last && now < next_record_)) return std::nullopt;
-  const double computing = current_.totals.compute_seconds - recorded_.totals.compute_seconds;
-  const double reading = current_.totals.data_seconds - recorded_.totals.data_seconds;
-  const double all = computing + reading + current_.totals.server_seconds - recorded_.totals.server_seconds;
-  last_record_ = {.step = current_.applied.batches,
-                  .samples = current_.applied.samples,
-                  .seconds = to_seconds(current_.time - start_->time),
-                  .samples_per_second = rate_since(recorded_),
-                  .loss = loss_since(recorded_),
-                  .staleness = ratio(current_.totals.staleness - recorded_.totals.staleness, batches),
-                  .recomputed = current_.totals.recomputed - recorded_.totals.recomputed,
-                  .learning_rate = learning_rate,
-                  .compute_share = ratio(computing, all),
-                  .data_share = ratio(reading, all),
-                  .server_share = ratio(all - computing - reading, all)};
+  if (!start_ || !moved || (!last && now < next_record_)) return std::nullopt;
+  if (batches > 0) {
+    const double computing = current_.totals.compute_seconds - recorded_.totals.compute_seconds;
+    const double reading = current_.totals.data_seconds - recorded_.totals.data_seconds;
+    const double all = computing + reading + current_.totals.server_seconds - recorded_.totals.server_seconds;
+    last_record_ = {.loss = loss_since(recorded_),
+                    .staleness = ratio(current_.totals.staleness - recorded_.totals.staleness, batches),
+                    .compute_share = ratio(computing, all),
+                    .data_share = ratio(reading, all),
+                    .server_share = ratio(all - computing - reading, all)};
+  } else if (!last || recorded_.applied == start_->applied) {
+    return std::nullopt;
+  }
+  last_record_->step = current_.applied.batches;
+  last_record_->samples = current_.applied.samples;
+  last_record_->seconds = to_seconds(current_.time - start_->time);
+  last_record_->samples_per_second = rate_since(recorded_);
+  last_record_->recomputed = current_.totals.recomputed - recorded_.totals.recomputed;
+  last_record_->learning_rate = learning_rate;
   recorded_ = current_;
   next_record_ = now + std::clamp<Duration>((now - start_->time) / 10, 1s, 30s);
   return last_record_;

@@ -18,7 +18,8 @@ class Meter {
   /// The step at which the warm-up ends, until it has.
   uint64_t awaited_step() const { return warm_ ? kNever : warm_at_step_; }
 
-  /// The figures since the last record, if one is due or `last`, and a batch was counted.
+  /// The figures since the last record, if one is due or `last`, and a batch was counted. Trainers may report the
+  /// last batches before the servers do; the last record then repeats the means of the one that counted them.
   std::optional<TrainingRecord> take_record(bool last, double learning_rate, Time now);
 
   void describe(Status& status) const;
