@@ -30,6 +30,8 @@ void place_manifest(const DurableFiles& files, const std::string& folder, const 
 // Collects damage over several checkpoints. Links to one file are read, and reported, once.
 class Verifier {
  public:
+  explicit Verifier(std::shared_ptr<rocksdb::FileSystem> file_system) : file_system_(std::move(file_system)) {}
+
   void verify(const std::string& checkpoint) {
     attempt(checkpoint, [&] {
       for (const StoredFile& listed : load_manifest(checkpoint).parts) {
@@ -57,17 +59,21 @@ class Verifier {
   }
 
   void verify_file(const std::string& checkpoint, const std::string& path, const StoredFile& file) {
-    const auto read = [&] { return attempt(checkpoint, [&] { check_file(path, file); }); };
+    const auto read = [&] { return attempt(checkpoint, [&] { check_file(path, file, {}, file_system_); }); };
     struct stat status {};
     if (::stat(path.c_str(), &status) != 0) return static_cast<void>(read());
     const auto [verdict, is_new] = verdicts_.try_emplace({status.st_dev, status.st_ino, file.checksum});
     if (is_new) {
-      if (!read()) verdict->second = damage.size() - 1;
+      if (read()) return;
+      verdict->second = damage.size() - 1;
+      // A running job may have just removed this link, which says nothing of the others.
+      if (::stat(path.c_str(), &status) != 0) verdicts_.erase(verdict);
     } else if (const std::optional<size_t> place = verdict->second) {
       damage[*place].checkpoints.push_back(checkpoint);
     }
   }
 
+  std::shared_ptr<rocksdb::FileSystem> file_system_;
   std::map<std::tuple<dev_t, ino_t, uint64_t>, std::optional<size_t>> verdicts_;  // A place in `damage`.
 };
 
@@ -161,8 +167,9 @@ std::vector<std::string> list_checkpoints(const std::string& parent, bool unfini
 
 Manifest read_manifest(const std::string& folder) { return load_manifest(folder).manifest; }
 
-std::vector<Damage> verify_checkpoints(const std::vector<std::string>& folders) {
-  Verifier verifier;
+std::vector<Damage> verify_checkpoints(const std::vector<std::string>& folders,
+                                       const std::shared_ptr<rocksdb::FileSystem>& file_system) {
+  Verifier verifier(file_system);
   for (const std::string& folder : folders) verifier.verify(folder);
   return verifier.damage;
 }

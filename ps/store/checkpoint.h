@@ -75,7 +75,8 @@ struct Damage {
 };
 
 /// Reads every byte, but a shared file only once. Reports each file that is missing, cut or changed.
-std::vector<Damage> verify_checkpoints(const std::vector<std::string>& folders);
+std::vector<Damage> verify_checkpoints(const std::vector<std::string>& folders,
+                                       const std::shared_ptr<rocksdb::FileSystem>& file_system = {});
 
 /// The problems of one.
 std::vector<std::string> verify_checkpoint(const std::string& folder);

@@ -37,9 +37,9 @@ void Checksum::add(std::string_view bytes) { XXH3_64bits_update(state_.get(), by
 
 uint64_t Checksum::value() const { return XXH3_64bits_digest(state_.get()); }
 
-void check_file(const std::string& path, const StoredFile& expected,
-                const std::function<void(std::string_view)>& take) {
-  const auto file_system = rocksdb::FileSystem::Default();
+void check_file(const std::string& path, const StoredFile& expected, const std::function<void(std::string_view)>& take,
+                const std::shared_ptr<rocksdb::FileSystem>& files) {
+  const auto file_system = files ? files : rocksdb::FileSystem::Default();
   uint64_t size = 0;
   if (file_system->FileExists(path, {}, nullptr).IsNotFound()) throw Error("{} is missing", path);
   require(file_system->GetFileSize(path, {}, &size, nullptr), "read", path);

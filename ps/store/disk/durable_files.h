@@ -37,10 +37,11 @@ struct StoredFile {
   bool operator==(const StoredFile&) const = default;
 };
 
-/// Reads the file at `path`, handing its bytes to `take` if that is set.
+/// Reads the file at `path`, handing its bytes to `take` if that is set. A null `files` is the real file system.
 /// Throws Error, naming it, unless it has the size and checksum of `expected`.
 void check_file(const std::string& path, const StoredFile& expected,
-                const std::function<void(std::string_view)>& take = {});
+                const std::function<void(std::string_view)>& take = {},
+                const std::shared_ptr<rocksdb::FileSystem>& files = {});
 
 /// Every change that is made to a checkpoint. A new name lasts only once its folder is synced. All throw Error.
 class DurableFiles {

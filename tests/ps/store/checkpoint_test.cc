@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <rocksdb/file_system.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -99,6 +100,35 @@ TEST_F(Checkpoints, DamageIsReportedWithAllThatShareTheFile) {
   EXPECT_THAT(damage[0].problem, HasSubstr(fs::path(files[0]).filename()));
   EXPECT_THAT(damage[0].checkpoints, ElementsAre(first, second));
   EXPECT_THAT(damage[1].checkpoints, ElementsAre(second));
+}
+
+/// Removes a checkpoint just as one of its files is opened.
+class PruningDisk : public rocksdb::FileSystemWrapper {
+ public:
+  PruningDisk(std::string checkpoint, std::string file)
+      : FileSystemWrapper(Default()), checkpoint_(std::move(checkpoint)), file_(std::move(file)) {}
+
+  const char* Name() const override { return "PruningDisk"; }
+
+  rocksdb::IOStatus NewSequentialFile(const std::string& path, const rocksdb::FileOptions& options,
+                                      std::unique_ptr<rocksdb::FSSequentialFile>* file,
+                                      rocksdb::IODebugContext* debug) override {
+    if (path == file_) remove_checkpoint(checkpoint_);
+    return target()->NewSequentialFile(path, options, file, debug);
+  }
+
+ private:
+  std::string checkpoint_;
+  std::string file_;
+};
+
+TEST_F(Checkpoints, OneThatIsRemovedWhileItIsVerifiedHarmsNoneThatSharesItsFiles) {
+  const std::string shared = files_under(first + "/part-0").front();
+  ASSERT_TRUE(fs::equivalent(shared, files_under(second + "/part-0").front()));
+
+  const std::vector<Damage> damage = verify_checkpoints({first, second}, std::make_shared<PruningDisk>(first, shared));
+  ASSERT_FALSE(fs::exists(first));
+  EXPECT_THAT(damage, Each(::testing::Field(&Damage::checkpoints, ElementsAre(first))));
 }
 
 TEST_F(Checkpoints, APartOfAnotherCheckpointIsRefused) {
