@@ -73,10 +73,11 @@ class Browser:
 
     def open(self, url, width=1280, height=900):
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
-        self.requests, self.problems, self._is_loaded = [], [], False
-        assert "errorText" not in (result := self.call("Page.navigate", url=url)), result
-        while not self._is_loaded:
-            self._receive()
+        for page in ("about:blank", url):  # The page before may still be asking its coordinator.
+            self.requests, self.problems, self._is_loaded = [], [], False
+            assert "errorText" not in (result := self.call("Page.navigate", url=page)), result
+            while not self._is_loaded:
+                self._receive()
         return self
 
     def evaluate(self, expression):

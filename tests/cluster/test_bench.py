@@ -151,7 +151,7 @@ def test_bad_input_ends_the_log_with_fail(cistern, words, name, reason):
 def test_a_failure_replaces_the_log_of_an_earlier_success(cistern, job, fault):
     named = job.with_name("other.yaml")
     named.write_text(yaml.safe_dump(yaml.safe_load(job.read_text()) | {"name": "clicks"}))
-    assert cistern.run("bench", named, "--set", "train.max_steps=20").json()["steps"] == 20
+    assert cistern.run("bench", named, "--set", "train.max_steps=300").json()["steps"] == 300
     read_log(cistern.folder, "clicks_sp_bs64_fp32_0", "SUCCESS")
     cistern.run("bench", named, *fault, expect=2)
     read_log(cistern.folder, "clicks_sp_bs64_fp32_0", "FAIL")

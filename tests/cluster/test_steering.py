@@ -64,7 +64,9 @@ def test_sync_takes_the_same_course_through_a_resume_and_failures(cistern, job, 
     arguments = [job, *overrides(settings), "--resume"]
     first = cistern.start_coordinator(*arguments)
     address = first.address()
-    server, *_ = (cistern.start_member(role, address) for role in ("server", "server", "trainer", "trainer"))
+    server, _ = (cistern.start_member("server", address) for _ in range(2))
+    for _ in range(2):  # Slow enough that an evaluator is stopped before the job is two evaluations further.
+        cistern.start_member("trainer", address, "--pad-steps", "10ms")
 
     def hold_at(run, step):
         evaluator = cistern.start_member("evaluator", address)

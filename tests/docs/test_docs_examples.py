@@ -1,13 +1,13 @@
 """Runs the manual's commands and code, each page in a folder of its own, and checks its job files."""
 
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
+from etcd import port_of, reserve_port
 from harness import BINARY
 from pages import PAGES, ROOT
 
@@ -56,11 +56,6 @@ def lay_out(folder, clicks):
     (folder / "examples").symlink_to(ROOT / "examples")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 def test_each_block_of_commands_or_python_is_run_or_says_why_not():
     blocks = [block for each in PAGES for block in each.blocks if block.is_shell or block.language == "python"]
     assert not [block.place for block in blocks if block.mark != "run" and not block.argument]
@@ -73,9 +68,10 @@ def test_the_page_runs(cistern, clicks, page):
     env = {"PATH": os.pathsep.join([str(BINARY.parent), str(Path(sys.executable).parent), os.environ["PATH"]])}
 
     def run_shell(script):
-        script = script.replace("127.0.0.1:7070", f"127.0.0.1:{free_port()}")
         jobs = 'for job in $(jobs -p); do wait "$job"; done'
-        cistern.run("-euo", "pipefail", "-c", f"{script}\n{jobs}", binary="bash", env=env)
+        with reserve_port() as reservation:
+            script = script.replace("127.0.0.1:7070", f"127.0.0.1:{port_of(reservation)}")
+            cistern.run("-euo", "pipefail", "-c", f"{script}\n{jobs}", binary="bash", env=env)
 
     blocks = [block for block in page.blocks if block.mark == "run"]
     for script in [DONE_BEFORE.get(page.name, ""), *(block.script for block in blocks if block.language != "python")]:
