@@ -6,7 +6,6 @@ each role is spared and measured. The seed fixes the order of the faults, but no
 """
 
 import argparse
-import contextlib
 import csv
 import json
 import os
@@ -18,11 +17,10 @@ import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
-from pathlib import Path
 
+from footprint import MIB, files_under, memory_of, open_files
 from harness import BINARY, DEADLINE, ENDLESS, ROOT, Cistern, overrides, write_job
 
-MIB = 2**20
 ROWS, EVAL_ROWS, BATCH = 40_000, 2000, 125
 SERVER_MEMORY = 8 * MIB  # The rows take about 37 MiB, and each has a backup.
 SHAPE = {"server": 3, "trainer": 2, "evaluator": 2}
@@ -56,31 +54,20 @@ def is_flat(kind, readings):
 
 def count_open_files(pid):
     """Without RocksDB's tables, which come and go with its merges and count as disk use, unless they are deleted."""
-    count = 0
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            count += descriptor.readlink().suffix != ".sst"
-    return count
+    return sum(not name.endswith(".sst") for name in open_files(pid))
 
 
 def use_of(pid):
-    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return {
-        "memory in MiB": int(fields["VmRSS"].split()[0]) / 1024,
+        "memory in MiB": memory_of(pid) / MIB,
         "open files": count_open_files(pid),
-        "threads": int(fields["Threads"]),
+        "threads": len(os.listdir(f"/proc/{pid}/task")),
     }
 
 
 def disk_use(folder, but=()):
     """In MiB. A file with several links counts once."""
-    sizes = {}
-    for place, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                if not name.startswith(but):
-                    entry = os.stat(f"{place}/{name}")
-                    sizes[entry.st_ino] = entry.st_size
+    sizes = {file.st_ino: file.st_size for path, file in files_under(folder).items() if not path.name.startswith(but)}
     return sum(sizes.values()) / MIB
 
 

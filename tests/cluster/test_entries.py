@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from footprint import memory_of
 from harness import ENDLESS, ROOT, Cistern, overrides, roles, wait_until
 
 EXAMPLES = 203
@@ -146,10 +147,6 @@ def test_roles_run_apart_from_any_folder(cistern, job):
         member.wait()
 
 
-def private_kib(pid):
-    return int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-
-
 def test_memory_is_flat_over_20_evaluations_of_code_that_leaks(cistern, job):
     leak = {"settings.leak": 200_000, "settings.ballast": 20_000}  # 10 MB and 1 MB in each evaluation.
     run = cistern.start_training(job, ENDLESS | SLOW | leak | {"evaluation.every_steps": 5})
@@ -159,7 +156,7 @@ def test_memory_is_flat_over_20_evaluations_of_code_that_leaks(cistern, job):
     for _ in range(21):
         count = len(evaluations(run))
         run.process.until(lambda count=count: len(evaluations(run)) > count, "the next evaluation")
-        sizes.append([private_kib(pid) for pid in pids])
+        sizes.append([memory_of(pid, "RssAnon") >> 10 for pid in pids])
     cistern.run("scale", run.folder, "--trainers", 0)
     wait_until(lambda: not any("evaluate" in words for words in run.process.family().values()), "the child to exit")
     peaks = [record["peak"] for record in evaluations(run)]

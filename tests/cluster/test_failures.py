@@ -3,9 +3,9 @@
 import os
 import signal
 import time
-from pathlib import Path
 
 import pytest
+from footprint import thread_files
 from harness import ENDLESS, overrides, roles, step_of, write_job
 
 ROWS, BATCHES = 4000, 125
@@ -189,8 +189,7 @@ def test_data_that_a_newcomer_cannot_read_fails_only_it(cistern):
         lambda status: status["step"] > 40 and members(status, "trainer", "working", "idle")[0]["batches"], "work"
     )
     veteran.signal(signal.SIGSTOP)
-    threads = Path(f"/proc/{veteran.pid}/task")
-    veteran.until(lambda: all("(stopped)" in path.read_text() for path in threads.glob("*/status")), "it stands still")
+    veteran.until(lambda: all("(stopped)" in text for text in thread_files(veteran.pid, "status")), "it stands still")
     (cistern.folder / "train.csv").rename(cistern.folder / "away.csv")
     assert "train.csv" in cistern.start_member("trainer", run.address()).wait(2).err
     (cistern.folder / "away.csv").rename(cistern.folder / "train.csv")

@@ -8,6 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
+from footprint import memory_of
 from harness import BINARY, ENDLESS, Cistern, overrides, wait_until, write_job
 
 EMULATED = BINARY.with_name("cistern-emulated")
@@ -88,10 +89,6 @@ def test_bf16_on_the_wire_changes_little(gpus, small_job, on_cpu):
     assert 0 < abs(run.summary()["eval"]["logloss"] - on_cpu[0]["eval"]["logloss"]) < 0.006
 
 
-def resident_kib(pid):
-    return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-
-
 @pytest.mark.parametrize("evaluations", [8, pytest.param(200, marks=pytest.mark.long)])
 def test_every_gpu_evaluates_and_is_left_empty(gpus, job, evaluations):
     budget = 2 << 20
@@ -107,7 +104,7 @@ def test_every_gpu_evaluates_and_is_left_empty(gpus, job, evaluations):
         done = lambda: (run.folder / "metrics.jsonl").exists() and len(run.records("eval")) >= count  # noqa: E731
         run.process.until(done, f"{count} evaluations", 900)
         members = [member for member in run.status()["members"] if member["role"] in ("evaluator", "server")]
-        return {member["pid"]: resident_kib(member["pid"]) for member in members}
+        return {member["pid"]: memory_of(member["pid"], "RssAnon") >> 10 for member in members}
 
     early, late = host_memory_after(evaluations // 4), host_memory_after(evaluations)
     (trainer,) = run.pids("trainer")

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import raw_peers as peers
 import zmq
+from footprint import MIB, memory_of, open_files
 from harness import BINARY, ENDLESS, Cistern, Run, overrides, roles, wait_until
 from raw_peers import ask, header, read
 from test_entries import write_entry_job
@@ -23,7 +24,6 @@ import cistern as library
 
 IDS = np.arange(64, dtype=np.uint64)
 SGD = {"type": "sgd", "lr": 1}
-MIB = 1 << 20
 NOBODY = 65534
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can start a process as another user")
@@ -103,10 +103,7 @@ class Service:
 
 def listening_ports(pid):
     """HOST:PORT of each TCP socket on which the process listens, with IPv6 hosts as the kernel spells them."""
-    own = set()
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            own.add(os.readlink(descriptor))
+    own = open_files(pid)
     rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()[1:]]
     found = [row[1].split(":") for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own]
     return [f"{'127.0.0.1' if host == '0100007F' else host}:{int(port, 16)}" for host, port in found]
@@ -391,7 +388,7 @@ def test_a_slow_client_holds_up_nobody(cistern, keys):
 
 
 def peak_memory(process):
-    return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())[1]) << 10
+    return memory_of(process.pid, "VmHWM")
 
 
 def crowd(address, stack, connections):
@@ -411,15 +408,14 @@ def crowd(address, stack, connections):
 def test_a_peer_without_a_key_cannot_grow_a_roles_memory(cistern, keys):
     service = Service(cistern, keys)
     for address, process in service.roles.items():
-        descriptors = Path(f"/proc/{process.pid}/fd")
-        memory_before, open_before = peak_memory(process), len(os.listdir(descriptors))
+        memory_before, open_before = peak_memory(process), len(open_files(process.pid))
         with contextlib.ExitStack() as stack:
             crowd(address, stack, 300)
             for _ in range(400):
                 stack.enter_context(peers.connect(address)).sendall(peers.greeting(b"CURVE") + b"\4\xc8\5HELLO")
             for folder in [keys.other, keys.revoked] * 50:  # These are behind all of those in the queue.
                 assert ask(address, folder, bytes(peers.PIECE)) is None
-            assert len(os.listdir(descriptors)) - open_before < 128 + 16
+            assert len(open_files(process.pid)) - open_before < 128 + 16
             service.assert_works(address)
         assert peak_memory(process) - memory_before < 8 * MIB
 
@@ -446,6 +442,7 @@ def test_names_become_no_path_command_or_log_line(cistern, keys):
     assert "\x1b" not in cistern.run("tables", "list", service.address, *service.words).out
     service.coordinator.signal(signal.SIGTERM)
     log = service.coordinator.wait(None).err
+    service.server.wait(None)  # It removes its files as it leaves.
     assert "forged" in log and "\n00:00:00.000" not in log and "\x1b" not in log
     cistern.run("export", "run", "--format", "parquet", "--out", "exported")
     assert len(list((cistern.folder / "exported").glob("*.parquet"))) == len(names) + 1

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from footprint import files_under, memory_of
 from harness import overrides, wait_until
 
 import cistern as library
@@ -110,16 +111,8 @@ def contents(client):
     }
 
 
-def resident_bytes(pid):
-    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
-
-
 def bytes_under(folder):
-    total = 0
-    for path in Path(folder).rglob("*.sst"):
-        with contextlib.suppress(FileNotFoundError):
-            total += path.stat().st_size
-    return total
+    return sum(file.st_size for path, file in files_under(folder).items() if path.suffix == ".sst")
 
 
 def test_settings_come_from_a_file_of_their_own_or_from_set(cistern):
@@ -295,11 +288,11 @@ def test_a_drop_frees_memory_and_disk_on_servers_and_backups(cistern):
         with service.saved():
             for keys in np.arange(size // 1024).reshape(-1, 1024):
                 add(big, keys=keys).result()
-        full = [resident_bytes(server.pid) for server in service.servers]
+        full = [memory_of(server.pid) for server in service.servers]
         assert bytes_under(cistern.temporary) > 2 * size and bytes_under(service.run.folder) > size
         client.drop("big")
         for server, before in zip(service.servers, full, strict=True):
-            server.until(lambda pid=server.pid, before=before: resident_bytes(pid) < before - 0.9 * size, "memory")
+            server.until(lambda pid=server.pid, before=before: memory_of(pid) < before - 0.9 * size, "memory")
         wait_until(lambda: bytes_under(cistern.folder) < size / 100, "the disks and the checkpoint to shrink")
         assert contents(client) == {"kept": {1}}
 
@@ -459,7 +452,7 @@ def test_memory_and_state_stay_flat_over_thousands_of_tables(cistern):
             add(counter(client, f"table {turn}", 1 + turn % 50))
             client.drop(f"table {turn}")
         pids = [service.run.process.pid, *(server.pid for server in service.servers)]
-        return (service.run.folder / "coordinator.state").stat().st_size, [resident_bytes(pid) for pid in pids]
+        return (service.run.folder / "coordinator.state").stat().st_size, [memory_of(pid) for pid in pids]
 
     with service.connect() as client:
         (state, memory), (later_state, later_memory) = sizes(client, 1000), sizes(client, 3000)

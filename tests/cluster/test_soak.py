@@ -4,7 +4,8 @@ import os
 import random
 
 import pytest
-from soak import MIB, count_open_files, disk_use, is_flat
+from footprint import MIB
+from soak import count_open_files, disk_use, is_flat
 
 READINGS = 600  # About as many as 45 minutes give.
 

@@ -8,6 +8,7 @@ import stat
 from pathlib import Path
 
 import pytest
+from footprint import thread_files
 from harness import BINARY, ROOT, overrides, step_of, wait_until, write_job
 from sandbox import TOOLS, RemoteRun, rarely, start_on
 
@@ -150,11 +151,7 @@ class Slurm:
             words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
             if words[1:2] == ["trainer"] and "--with-evaluator" not in words:
                 return pid
-            pids += [
-                int(child)
-                for file in Path(f"/proc/{pid}").glob("task/*/children")
-                for child in file.read_text().split()
-            ]
+            pids += [int(child) for children in thread_files(pid, "children") for child in children.split()]
         pytest.fail(f"node {node} has no trainer")
 
     def started(self, role):
