@@ -52,9 +52,15 @@ TEST(Drop, GivesMemoryBackEvenUnderAPin) {
 }
 
 TEST(Drop, GivesTheDiskBackOnceNoOlderPinIsLeft) {
-  TestServer server({summing_table("kept", kDim), summing_table("big", kDim)}, {.memory_budget = 4 * kMiB});
-  server.push(run_of_keys(0, 0, 100, kDim, 2));
-  fill(server, 1);
+  const std::vector tables{summing_table("kept", kDim), summing_table("big", kDim)};
+  const TemporaryFolder folder;
+  TestServer source(tables);  // It writes one file, so that no merge of RocksDB's own takes the rows away early.
+  source.push(run_of_keys(0, 0, 100, kDim, 2));
+  fill(source, 1);
+  source.checkpoint(folder / "filled");
+  TestServer server(tables, {.memory_budget = 4 * kMiB});
+  server.store.restore(folder / "filled", true);
+  server.push(run_of_keys(1, 0, 2000, kDim));  // The pin has rows that are yet to be written.
   server.store.pin(1);
   const uint64_t before = server.store.stats().disk_bytes;
   ASSERT_GT(before, kRows * kDim * sizeof(float) / 2);
@@ -62,7 +68,6 @@ TEST(Drop, GivesTheDiskBackOnceNoOlderPinIsLeft) {
   server.store.drop(1);
   EXPECT_THAT(server.store.clearing(), ElementsAre(1));
   EXPECT_THAT([&] { server.store.declare(1, summing_table("big", 3)); }, ThrowsMessage<Error>(HasSubstr("not free")));
-  const TemporaryFolder folder;
   server.checkpoint(folder / "meanwhile");
   EXPECT_GT(bytes_under(folder / "meanwhile"), before / 2);
   TestServer restored({summing_table("kept", kDim)}, {.memory_budget = 4 * kMiB});
