@@ -129,7 +129,9 @@ std::vector<ps::ShelvedCheckpoint> require_checkpoints(const std::string& folder
   const fs::path path = fs::canonical(folder, absent);
   if (absent || !fs::is_directory(path))
     throw BadInput("{} is no folder; name the one that `cistern train --out` wrote", folder);
-  auto checkpoints = ps::find_checkpoints(path);
+  // A look misses both if a running job replaces its only checkpoint meanwhile.
+  std::vector<ps::ShelvedCheckpoint> checkpoints;
+  for (int look = 0; look < 3 && checkpoints.empty(); ++look) checkpoints = ps::find_checkpoints(path);
   const bool is_checkpoint = fs::exists(path / "manifest") || path.parent_path().filename() == "checkpoints";
   if (checkpoints.empty() && is_checkpoint && !ps::is_unfinished(path))
     checkpoints.push_back(ps::describe_checkpoint(path));
@@ -139,11 +141,15 @@ std::vector<ps::ShelvedCheckpoint> require_checkpoints(const std::string& folder
 }
 
 const ps::ShelvedCheckpoint* best_checkpoint(const std::vector<ps::ShelvedCheckpoint>& checkpoints) {
-  const auto scored = std::find_if(checkpoints.rbegin(), checkpoints.rend(), [](const auto& each) {
-    return each.evaluation && !each.evaluation->metrics.empty();
-  });
-  if (scored == checkpoints.rend()) return nullptr;
-  return ps::best_of(checkpoints, ranking_of(stored_job(ps::read_manifest(scored->folder), scored->folder)));
+  for (auto each = checkpoints.rbegin(); each != checkpoints.rend(); ++each) {
+    if (!each->evaluation || each->evaluation->metrics.empty()) continue;
+    try {
+      return ps::best_of(checkpoints, ranking_of(stored_job(ps::read_manifest(each->folder), each->folder)));
+    } catch (const Error&) {
+      if (!ps::is_unfinished(each->folder)) throw;  // Else a running job has removed it since.
+    }
+  }
+  return nullptr;
 }
 
 std::string choose_checkpoint(const std::string& folder, const std::string& step) {
@@ -152,7 +158,7 @@ std::string choose_checkpoint(const std::string& folder, const std::string& step
   const auto problems = ps::verify_checkpoint(chosen.folder);
   if (problems.empty()) return chosen.folder;
   if (ps::is_unfinished(chosen.folder))
-    throw Error("the running job has just removed {}; try again, or raise checkpoint.keep", chosen.folder);
+    throw Error("{}: a running job has just removed it; try again or name an older one", chosen.folder);
   throw Error("cannot use the checkpoint of step {}: {}{}", chosen.step, join(problems, "; "),
               checkpoints.size() > 1 ? "; `cistern checkpoint verify` shows which others are whole" : "");
 }

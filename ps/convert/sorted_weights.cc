@@ -23,15 +23,17 @@ uint64_t stamp_at(uint64_t step, uint64_t shard_batches, uint64_t table_steps) {
 
 SortedWeights::SortedWeights(const std::string& checkpoint, const Selection& selection, const std::string& scratch)
     : since_(selection.since), sorter_(scratch) {
-  ps::StoredManifest stored = ps::load_manifest(checkpoint);
-  manifest_ = std::move(stored.manifest);
-  if (since_ > manifest_.step()) {
-    throw BadInput("--since {} is after step {}, at which {} was written", *since_, manifest_.step(), checkpoint);
-  }
-  choose(selection.only);
-  for (const ps::StoredFile& listed : stored.parts) {
-    sort_part(checkpoint + "/" + listed.name, ps::load_listed_part(checkpoint, listed));
-  }
+  ps::read_checkpoint(checkpoint, [&] {
+    ps::StoredManifest stored = ps::load_manifest(checkpoint);
+    manifest_ = std::move(stored.manifest);
+    if (since_ > manifest_.step()) {
+      throw BadInput("--since {} is after step {}, at which {} was written", *since_, manifest_.step(), checkpoint);
+    }
+    choose(selection.only);
+    for (const ps::StoredFile& listed : stored.parts) {
+      sort_part(checkpoint + "/" + listed.name, ps::load_listed_part(checkpoint, listed));
+    }
+  });
   sorter_.finish();
 }
 

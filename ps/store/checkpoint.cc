@@ -165,7 +165,21 @@ std::vector<std::string> list_checkpoints(const std::string& parent, bool unfini
   return folders;
 }
 
-Manifest read_manifest(const std::string& folder) { return load_manifest(folder).manifest; }
+void read_checkpoint(const std::string& folder, const std::function<void()>& read) {
+  try {
+    read();
+  } catch (const Error& error) {
+    if (!is_unfinished(folder)) throw;
+    throw Error("{}; the checkpoint is gone, so if a running job has just removed it, try again or name an older one",
+                error.what());
+  }
+}
+
+Manifest read_manifest(const std::string& folder) {
+  Manifest manifest;
+  read_checkpoint(folder, [&] { manifest = load_manifest(folder).manifest; });
+  return manifest;
+}
 
 std::vector<Damage> verify_checkpoints(const std::vector<std::string>& folders,
                                        const std::shared_ptr<rocksdb::FileSystem>& file_system) {

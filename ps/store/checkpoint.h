@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -64,6 +65,9 @@ bool is_unfinished(const std::string& folder);
 /// The folders under `parent` by name: those that are `unfinished`, or else the others, whole or damaged.
 /// A missing `parent` has none.
 std::vector<std::string> list_checkpoints(const std::string& parent, bool unfinished = false);
+
+/// Calls `read`, which reads the checkpoint. If it fails and the checkpoint is gone, the Error also says that.
+void read_checkpoint(const std::string& folder, const std::function<void()>& read);
 
 /// Throws Error, naming the file, if the manifest is missing, damaged or of a newer format version.
 Manifest read_manifest(const std::string& folder);

@@ -96,7 +96,9 @@ std::vector<TableId> Store::clearing() const { return state_->clearance.tables()
 const std::vector<TableSpec>& Store::tables() const { return state_->specs; }
 
 void Store::restore(const std::string& checkpoint_folder, bool progress) {
-  restore_checkpoint(checkpoint_folder, progress, state_->memory, state_->tier, state_->ledgers);
+  read_checkpoint(checkpoint_folder, [&] {
+    restore_checkpoint(checkpoint_folder, progress, state_->memory, state_->tier, state_->ledgers);
+  });
 }
 
 Ledger& Store::ledger(ShardId shard) {

@@ -111,16 +111,17 @@ def test_the_best_is_kept_beside_the_latest_also_over_a_resume(cistern, tmp_path
     assert list(listed(cistern, run.folder)) == [125]
 
 
-def test_checkpoints_come_by_time_and_verify_while_the_job_removes_them(cistern, job):
+def test_checkpoints_come_by_time_and_are_read_while_the_job_removes_them(cistern, job):
     settings = {"checkpoint.every_steps": 0, "checkpoint.every": "50ms", "checkpoint.keep": 1, "data.eval": None}
     run = cistern.start_training(job, ENDLESS | settings)
     run.wait_for(lambda status: status.get("checkpoint"), "a checkpoint")
     seen = set()
 
     def several():
-        result = cistern.run("checkpoint", "verify", run.folder, expect=None)
-        assert result.status == 0 or "holds no checkpoint" in result.err, result
-        seen.update(verdicts(result))
+        seen.update(verdicts(cistern.run("checkpoint", "verify", run.folder)))
+        assert "missing" not in cistern.run("checkpoint", "list", run.folder).out
+        result = cistern.run("export", run.folder, "--format", "safetensors", "--out", "w", "--overwrite", expect=None)
+        assert result.status == 0 or "a running job has just removed it" in result.err, result
         return len(seen) >= 8
 
     run.process.until(several, "eight checkpoints")

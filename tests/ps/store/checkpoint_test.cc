@@ -131,6 +131,15 @@ TEST_F(Checkpoints, OneThatIsRemovedWhileItIsVerifiedHarmsNoneThatSharesItsFiles
   EXPECT_THAT(damage, Each(::testing::Field(&Damage::checkpoints, ElementsAre(first))));
 }
 
+TEST_F(Checkpoints, OneThatIsGoneIsToldFromOneThatIsDamaged) {
+  const auto removal = HasSubstr("a running job has just removed it");
+  const auto refusals = [&] { return std::vector{refusal(tables), error_message([&] { read_manifest(second); })}; };
+  fs::remove(second + "/manifest");
+  EXPECT_THAT(refusals(), Each(::testing::AllOf(HasSubstr("manifest is missing"), ::testing::Not(removal))));
+  remove_checkpoint(second);
+  EXPECT_THAT(refusals(), Each(removal));
+}
+
 TEST_F(Checkpoints, APartOfAnotherCheckpointIsRefused) {
   fs::remove_all(second + "/part-0");
   fs::rename(first + "/part-0", second + "/part-0");
