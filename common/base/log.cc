@@ -1,13 +1,19 @@
 #include "common/base/log.h"
 
+#include <poll.h>
 #include <spdlog/logger.h>
+#include <spdlog/sinks/base_sink.h>
 #include <spdlog/sinks/basic_file_sink.h>
 #include <spdlog/sinks/dist_sink.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <cerrno>
+#include <climits>
 #include <cstdlib>
 #include <memory>
+#include <mutex>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -22,6 +28,53 @@ std::string& process_name() {
   return name;
 }
 
+class StandardError : public spdlog::sinks::base_sink<std::mutex> {
+ public:
+  void stop_waiting() {
+    const std::scoped_lock lock(mutex_);
+    patience_ms_ = 1000;
+  }
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    if (left_out_ > 0) {
+      const std::string notice = fmt::format("{} log lines were left out while nothing read them", left_out_);
+      if (send({message.logger_name, spdlog::level::warn, notice}, 0)) left_out_ = 0;
+    }
+    if (left_out_ > 0 || !send(message, patience_ms_)) ++left_out_;
+  }
+
+  void flush_() override {}
+
+  /// Returns false if the reader made no room in time. A pipe that has room takes PIPE_BUF bytes without waiting.
+  bool send(const spdlog::details::log_msg& message, int patience_ms) {
+    spdlog::memory_buf_t line;
+    if (is_mid_line_) line.push_back('\n');
+    formatter_->format(message, line);
+    for (std::string_view rest(line.data(), line.size()); !rest.empty();) {
+      pollfd stream{.fd = STDERR_FILENO, .events = POLLOUT};
+      const int ready = ::poll(&stream, 1, patience_ms);
+      if (ready == 0) return false;
+      const ssize_t sent =
+          ready < 0 ? -1 : ::write(STDERR_FILENO, rest.data(), std::min<size_t>(rest.size(), PIPE_BUF));
+      if (sent < 0 && (errno == EINTR || errno == EAGAIN)) continue;
+      if (sent <= 0) break;  // There is nowhere to report it.
+      rest.remove_prefix(sent);
+      is_mid_line_ = !rest.empty();
+    }
+    return true;
+  }
+
+  int patience_ms_ = -1;  // No limit.
+  uint64_t left_out_ = 0;
+  bool is_mid_line_ = false;
+};
+
+const std::shared_ptr<StandardError>& standard_error() {
+  static const auto sink = std::make_shared<StandardError>();
+  return sink;
+}
+
 /// Unlike a logger's own list, it may grow while other threads log.
 const std::shared_ptr<spdlog::sinks::dist_sink_mt>& copies() {
   static const auto sinks = std::make_shared<spdlog::sinks::dist_sink_mt>();
@@ -30,7 +83,7 @@ const std::shared_ptr<spdlog::sinks::dist_sink_mt>& copies() {
 
 spdlog::logger& logger() {
   static spdlog::logger instance = [] {
-    spdlog::logger made("cistern", {std::make_shared<spdlog::sinks::stderr_sink_mt>(), copies()});
+    spdlog::logger made("cistern", {standard_error(), copies()});
     made.set_pattern(pattern(process_name()));
     if (const char* level = std::getenv("CISTERN_LOG")) {
       made.set_level(std::min(spdlog::level::from_str(level), spdlog::level::err));
@@ -56,6 +109,8 @@ void set_name(const std::string& name) {
   process_name() = name;
   logger().set_pattern(pattern(name));
 }
+
+void stop_waiting_for_reader() { standard_error()->stop_waiting(); }
 
 void copy_to(const std::string& path) {
   try {

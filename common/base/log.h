@@ -15,6 +15,10 @@ enum class Level { kDebug, kInfo, kWarning, kError };
 /// Names this process in every later line.
 void set_name(const std::string& name);
 
+/// From now on, standard error may hold a line up for a second at most. Lines are then left out of it, and counted,
+/// until it is read again.
+void stop_waiting_for_reader();
+
 /// Appends every later line to a file as well. Throws Error.
 void copy_to(const std::string& path);
 

@@ -118,6 +118,22 @@ def test_training_goes_on_while_the_launcher_reads_nothing(run):
     check_stopped(run, signal.SIGINT)
 
 
+def test_training_goes_on_while_the_log_is_full_and_says_what_was_left_out(run):
+    run.process.signal(signal.SIGSTOP)
+    (coordinator,) = run.pids("coordinator")
+    pipe = os.open(f"/proc/{coordinator}/fd/2", os.O_WRONLY | os.O_NONBLOCK)
+    with open(pipe, "wb", buffering=0) as log:
+        while log.write(b"-" * 63 + b"\n"):
+            pass
+    step = run.wait_for_step(0)["step"]
+    for _ in range(2):  # The coordinator logs each evaluation.
+        step = run.wait_for(lambda now, step=step: now["eval"] and now["eval"]["step"] > step, "a score")["step"]
+    run.process.signal(signal.SIGCONT)
+    run.process.until(lambda: "log lines were left out while nothing read them" in run.log(), "the notice")
+    run.process.signal(signal.SIGINT)
+    check_stopped(run, signal.SIGINT)
+
+
 def test_killed_trainers_and_evaluators_are_replaced(run):
     victims = run.pids("trainer") + run.pids("evaluator")
     for pid in victims:

@@ -11,6 +11,7 @@ namespace cistern::cli {
 
 void enter_role(const char* role, const Arguments& arguments) {
   log::set_name(fmt::format("{}[{}]", role, ::getpid()));
+  log::stop_waiting_for_reader();
   const net::Address listen = net::Address::parse(arguments.listen);
   if (!arguments.advertise.empty()) net::advertised(listen, arguments.advertise);
   const bool listens = role == std::string_view("coordinator") || role == std::string_view("server");

@@ -115,6 +115,7 @@ class WorkerPair {
 
 int train_with_evaluator(const Arguments& arguments) {
   log::set_name(fmt::format("trainer[{}]", ::getpid()));
+  log::stop_waiting_for_reader();
   return WorkerPair(arguments).run();
 }
 
