@@ -28,7 +28,8 @@ using Seconds = std::optional<double>;
 using Rate = std::optional<double>;
 using OptimizerPair = std::pair<std::string, std::map<std::string, double>>;
 using InitPair = std::pair<float, float>;
-using TensorTuple = std::tuple<std::string, std::vector<uint64_t>, OptimizerPair, std::optional<Floats>, InitPair>;
+using TensorTuple =
+    std::tuple<std::string, std::vector<uint64_t>, OptimizerPair, std::optional<Floats>, InitPair, bool>;
 using Targets = std::vector<std::pair<const Tensor*, Array<float>>>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
@@ -147,8 +148,8 @@ Table declare_table(Client& client, const std::string& name, uint32_t dim, const
 std::vector<Tensor> declare_tensors(Client& client, const std::vector<TensorTuple>& tuples) {
   std::vector<TensorOptions> options;
   options.reserve(tuples.size());
-  for (const auto& [name, shape, optimizer, start, init] : tuples) {
-    options.push_back({name, shape, {optimizer.first, optimizer.second}, {}, {init.first, init.second}});
+  for (const auto& [name, shape, optimizer, start, init, adopt] : tuples) {
+    options.push_back({name, shape, {optimizer.first, optimizer.second}, {}, {init.first, init.second}, adopt});
     if (start) options.back().start = span_of(*start);
   }
   return client.declare(options);

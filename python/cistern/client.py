@@ -100,7 +100,7 @@ class Client:
                 raise InvalidArgument(f"the tensor {spec.name!r} needs start values or a shape")
             for extent in shape:
                 _require_counts(64, shape=extent)
-            options.append((spec.name, shape, _optimizer(spec.optimizer), start, _init(spec.init)))
+            options.append((spec.name, shape, _optimizer(spec.optimizer), start, _init(spec.init), bool(spec.adopt)))
         return [Tensor(tensor) for tensor in self._native.declare(options)]
 
     def declared(self) -> dict[str, Table | Tensor]:

@@ -116,13 +116,17 @@ class Table:
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """Give `start` values, or a `shape` that `init` fills."""
+    """Give `start` values, or a `shape` that `init` fills.
+
+    With `adopt`, a tensor that has this name and shape already keeps its optimizer and init, whatever they are.
+    """
 
     name: str
     start: Array = None
     shape: tuple[int, ...] | None = None
     optimizer: OptimizerSettings | None = None
     init: Init = "zeros"
+    adopt: bool = False
 
 
 class Tensor:

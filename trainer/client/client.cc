@@ -1,5 +1,8 @@
 #include "cistern/client.h"
 
+#include <algorithm>
+#include <map>
+
 #include "common/base/log.h"
 #include "trainer/client/connection.h"
 #include "trainer/client/specs.h"
@@ -17,6 +20,19 @@ auto on(const std::shared_ptr<Connection>& connection, Call call) {
 }
 
 trainer::ViewPtr view_of(Connection& connection) { return connection.session().await_view(connection.patience()); }
+
+/// `specs` are those of `options`.
+void adopt_existing(const ps::View& view, std::span<const TensorOptions> options, std::vector<TableSpec>& specs) {
+  std::map<std::string_view, const TableSpec*> tensors;
+  for (const TableSpec& spec : view.tables) {
+    if (!spec.is_dropped() && spec.is_dense()) tensors[spec.name] = &spec;
+  }
+  for (size_t i = 0; i < options.size(); ++i) {
+    const auto found = tensors.find(options[i].name);
+    if (options[i].adopt && found != tensors.end() && trainer::shape_of(*found->second) == options[i].shape)
+      specs[i] = *found->second;
+  }
+}
 
 }  // namespace
 
@@ -98,9 +114,10 @@ std::vector<Tensor> Client::declare(std::span<const TensorOptions> options) {
       specs.push_back(trainer::spec_of(each));
       starts.push_back(each.start);
     }
+    if (std::ranges::any_of(options, &TensorOptions::adopt)) adopt_existing(*view_of(connection), options, specs);
     std::vector<Tensor> tensors;
     for (size_t i = 0; const trainer::TableRef tensor : connection.declare(specs, starts)) {
-      tensors.push_back({specs[i].name, specs[i].shape, tensor.id, connection_, tensor.serial});
+      tensors.push_back({options[i].name, options[i].shape, tensor.id, connection_, tensor.serial});
       ++i;
     }
     return tensors;

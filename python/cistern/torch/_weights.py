@@ -75,19 +75,17 @@ class Weights:
 
     def declare(self, rules: Mapping[int, Rule]) -> None:
         tensors = self.everything()
-        declared = self._client.declared()
         specs = []
         for name, start in self._staging.read(tensors).items():
-            rule, known = rules.get(id(tensors[name])), declared.get(name)
+            rule = rules.get(id(tensors[name]))
             if name not in self._parameters:
                 specs.append(TensorSpec(name, start, optimizer=_BUFFER))
             elif rule is not None:
                 specs.append(TensorSpec(name, start, optimizer=rule.settings | {"damping": self._damping}))
-            elif isinstance(known, Tensor) and known.shape == start.shape:
-                self._tensors[name] = known
             else:
-                specs.append(TensorSpec(name, start, optimizer=_FROZEN))
-        self._tensors |= {tensor.name: tensor for tensor in self._client.declare(specs)}
+                # Another trainer may train it. It is declared even so, since it may still lack its start values.
+                specs.append(TensorSpec(name, start, optimizer=_FROZEN, adopt=True))
+        self._tensors = {tensor.name: tensor for tensor in self._client.declare(specs)}
 
     def pull(self, tensors: dict[str, torch.Tensor]) -> None:
         self.settle(0)

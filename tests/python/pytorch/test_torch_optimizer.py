@@ -1,4 +1,5 @@
 import functools
+import subprocess
 import zlib
 
 import pytest
@@ -8,6 +9,7 @@ from torch.optim import SGD, Adagrad, Adam, AdamW, lr_scheduler
 from torch_support import assert_same, backward, batches, network, state_of, train
 
 import cistern
+from cistern.cluster import binary
 from cistern.torch import Optimizer, load
 
 TOLERANCE = 1e-5  # As docs/pytorch.md states.
@@ -148,6 +150,20 @@ def test_batch_norm_statistics_average_the_batches_of_all_trainers(wrap):
         model(torch.tensor([[mean - 1], [mean + 1]])).sum().backward()
         optimizer.step()
     assert models[1].running_mean.item() == 0.5 * (0.5 * 8) + 0.5 * 16
+
+
+@pytest.mark.parametrize("kind", ["frozen", "sgd"])
+def test_a_frozen_weight_gets_start_values_that_its_first_declarer_has_yet_to_set(wrap, kind):
+    client, name = wrap.keywords["client"], wrap.keywords["prefix"] + "0.weight"
+    create = ["tables", "create", client.address, name, "--shape", "50,40", "--optimizer", kind, "--init", "zeros"]
+    subprocess.run([binary(), *create], check=True)
+    client.table(name + " heard of", 1)  # Its answer brings the news of all earlier declarations.
+    assert not client.declared()[name].pull().any()
+
+    model = network()
+    wrap(model, Adam(model[1:].parameters()))
+    assert_same(model, network())
+    assert_same(stored(network(1), wrap), network())
 
 
 def test_the_first_declaration_sets_the_start_values_and_a_later_trainer_takes_the_servers(wrap):

@@ -53,6 +53,7 @@ struct TensorOptions {
   OptimizerOptions optimizer;
   std::span<const float> start;  ///< Copied. If it is empty, `init` gives the start values.
   InitOptions init;
+  bool adopt = false;  ///< If a tensor has this name and shape already, its optimizer and init stand.
 };
 
 /// What is left unset is the job's.
