@@ -11,6 +11,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from footprint import files_under
 from harness import BINARY, ENDLESS, Cistern, overrides, roles, write_examples, write_job
 
 # Checkpoints of steps 48, 96 and 125, however slow the disk: only a third one at a time has to wait.
@@ -25,10 +26,6 @@ def listed(cistern, folder):
 
 def verdicts(result):
     return {int(step): word for step, word in re.findall(r"^step (\d+)\t.*\t(.*)$", result.out, re.MULTILINE)}
-
-
-def files_under(folder):
-    return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
 def contents(folder):
@@ -248,7 +245,7 @@ def test_two_jobs_cannot_write_one_folder(cistern, job):
 
 @pytest.mark.parametrize("damage", [flip, cut, remove])
 def test_verify_names_any_damaged_file_with_all_that_share_it(cistern, finished, damage):
-    files = files_under(checkpoint(finished, 125))
+    files = sorted(files_under(checkpoint(finished, 125)))
     assert {"manifest", "part", "CURRENT"} < {path.name for path in files}
     assert any(path.stat().st_nlink == 3 for path in files)
     spare = finished / "spare"

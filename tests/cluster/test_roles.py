@@ -5,6 +5,7 @@ import signal
 import socket
 
 import pytest
+from footprint import files_under
 from harness import ENDLESS, overrides
 
 
@@ -63,7 +64,7 @@ def test_a_port_that_is_taken_is_named(cistern):
 @pytest.mark.parametrize("option", ["--resume", "--overwrite"])
 def test_a_port_that_is_taken_leaves_the_run_folder_as_it_was(cistern, job, option):
     def files():
-        return {path: path.read_bytes() for path in (cistern.folder / "run").rglob("*") if path.is_file()}
+        return {path: path.read_bytes() for path in files_under(cistern.folder / "run")}
 
     cistern.run("train", job, "--out", "run", "--set", "train.max_steps=2")
     before = files()

@@ -7,6 +7,7 @@ import statistics
 from pathlib import Path
 
 import pytest
+from footprint import files_under
 from harness import ENDLESS, roles, step_of, write_job
 
 SYNC = {"train.mode": "sync", "evaluation.every_steps": 0}
@@ -137,7 +138,7 @@ def test_a_checkpoint_writes_little_after_a_hundredth_of_the_rows_change_also_ov
     for step in range(100, 111):
         settings = {"cluster.server_memory": "8MiB", "train.max_steps": step, "checkpoint.keep": 100}
         folder = Path(cistern.train(job, settings, "--resume").summary()["checkpoint"])
-        files = {path.stat().st_ino: path.stat().st_size for path in folder.rglob("*") if path.is_file()}
+        files = {file.st_ino: file.st_size for file in files_under(folder).values()}
         written.append(sum(size for inode, size in files.items() if inode not in seen))
         seen.update(files)
     full, *increments = written
